@@ -1,17 +1,18 @@
 """Runs a task's probes and scorer, and decides whose fault each failure is."""
 
 import math
-import re
 import time
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from numbers import Real
 from typing import Any, Literal
 
 from ..sandbox import CandidateError, Environment, Sandbox, SandboxError
 from .candidate import Candidate, Split
+from .crashes import crash_finding as crash_finding
 from .findings import Finding, Invalid
 from .inputs import MAX_CODE_BYTES, user_traceback
 from .task import Probe, Score, Scorer, Task
@@ -34,6 +35,14 @@ class Outcome:
     seconds: float = 0.0
 
 
+@dataclass(frozen=True)
+class Admission:
+    """The gates' verdict on a program. If it has no findings and the task translates, it has the translation."""
+
+    findings: list[Finding]
+    translation: str = ""
+
+
 def environment(task: Task) -> Environment:
     return Environment(task.helper_sources(), task.packages, task.image, task.memory_gb, task.gpu_memory_gb)
 
@@ -41,31 +50,45 @@ def environment(task: Task) -> Environment:
 class Evaluator:
     """Its methods block until a slot is free, and may be called from many threads."""
 
-    def __init__(self, task: Task, sandbox: Sandbox) -> None:
+    def __init__(self, task: Task, sandbox: Sandbox, secret: str | None = None) -> None:
+        """`secret` keys `candidate.rng`. It is the user's unless given."""
         self.task = task
         self.sandbox = sandbox
+        self.secret = secret
         # Compiling a candidate would print its SyntaxWarnings, and `catch_warnings` is not safe in threads.
         warnings.filterwarnings("ignore", module="<candidate>")
 
-    def check(self, code: str, seed: int) -> list[Finding]:
-        """The findings of the first probe that fails; none if the candidate passes all."""
+    def admit(self, code: str, seed: int) -> Admission:
+        """Runs the probes until one fails. They share one translation, which is made last if none asked for it."""
+        translation = ""
         try:
             _check_source(code)
             for probe in self.task.probes:
-                with self._candidate(code, seed, "validation") as candidate:
+                with self._candidate(code, seed, "validation", translation) as candidate:
                     if failed := [finding for finding in _findings(probe, candidate) if not finding.passed]:
-                        return failed
+                        return Admission(failed)
+                    translation = candidate.known_translation
+            if self.task.translate and not translation:
+                with self._candidate(code, seed, "validation", "") as candidate:
+                    translation = candidate.translation
         except Invalid as error:
-            return [error.finding]
+            return Admission([error.finding])
         except CandidateError as error:
-            return [_crash(error)]
-        return []
+            return Admission([crash_finding(error, code)])
+        return Admission([], translation)
 
-    def score(self, code: str, seed: int, split: Split = "validation", scorer: Scorer | None = None) -> Outcome:
+    def check(self, code: str, seed: int) -> list[Finding]:
+        """The findings of `admit`: none if the candidate passes."""
+        return self.admit(code, seed).findings
+
+    def score(
+        self, code: str, seed: int, split: Split = "validation", scorer: Scorer | None = None, translation: str = ""
+    ) -> Outcome:
+        """One seed. Without the `translation` from `admit`, a scorer that asks for it has it made afresh."""
         started = time.perf_counter()
         try:
             _check_source(code)
-            with self._candidate(code, seed, split) as candidate:
+            with self._candidate(code, seed, split, translation) as candidate:
                 started = time.perf_counter()
                 score = _score(scorer or self.task.score, candidate)
             if not math.isfinite(score.metric):
@@ -73,15 +96,20 @@ class Evaluator:
         except Invalid as error:
             return Outcome("invalid", findings=[error.finding], seconds=time.perf_counter() - started)
         except CandidateError as error:
-            return Outcome("failed", findings=[_crash(error)], seconds=time.perf_counter() - started)
+            return Outcome("failed", findings=[crash_finding(error, code)], seconds=time.perf_counter() - started)
         return Outcome("scored", score.metric, (), score.feedback, score.curve, time.perf_counter() - started)
 
     @contextmanager
-    def _candidate(self, code: str, seed: int, split: Split) -> Iterator[Candidate]:
+    def _candidate(self, code: str, seed: int, split: Split, translation: str) -> Iterator[Candidate]:
         task = self.task
+        translate = task.translate and partial(_translation, task.translate)
         with (
             self.sandbox.slot() as slot,
-            closing(Candidate(slot, code, seed, split, task.timeout, task.allow_nonfinite)) as candidate,
+            closing(
+                Candidate(
+                    slot, code, seed, split, task.timeout, task.allow_nonfinite, self.secret, translate, translation
+                )
+            ) as candidate,
             nullcontext() if task.thread_safe else turn(),
         ):
             try:
@@ -124,6 +152,19 @@ def _findings(probe: Probe, candidate: Candidate) -> list[Finding]:
     return findings
 
 
+def _translation(translate: Callable[[Candidate], str], candidate: Candidate) -> str:
+    earlier_faults = len(candidate.faults)
+    text: Any = translate(candidate)
+    if len(candidate.faults) > earlier_faults:  # as with a score, a crash that was caught is still a crash
+        raise candidate.faults[earlier_faults]
+    if not isinstance(text, str) or not text:
+        raise TaskError(
+            f"The translator {_name(translate)} returned {text!r:.80}. It must return text that is not empty. "
+            'To reject a candidate, it raises `Invalid("why")`.'
+        )
+    return text
+
+
 def _score(scorer: Scorer, candidate: Candidate) -> Score:
     result = scorer(candidate)
     if candidate.faults:  # `except Exception: return 0.0` must not turn a crash into a score
@@ -141,11 +182,5 @@ def _score(scorer: Scorer, candidate: Candidate) -> Score:
     return Score(float(metric), str(score.feedback), curve)
 
 
-def _name(function: Probe | Scorer) -> str:
+def _name(function: Callable[[Candidate], Any]) -> str:
     return getattr(function, "__name__", type(function).__name__)
-
-
-def _crash(error: CandidateError) -> Finding:
-    lines = re.findall(r'^ *File "candidate\.py", line (\d{1,6})\b', error.traceback, re.MULTILINE)
-    line = int(lines[-1]) if lines else None
-    return Finding(error.fault, str(error), line=line, traceback=error.traceback or error.output)

@@ -33,6 +33,14 @@ Scorer = Callable[[Candidate], float | Score]
 Probe = Callable[[Candidate], Finding | Iterable[Finding] | None]
 
 
+@dataclass(frozen=True)
+class Ablation:
+    """Scores a program with one part taken away, so that confirmation can say whether its gain needs that part."""
+
+    description: str  # completes "With ...", such as "its streams averaged after every module"
+    score: Scorer
+
+
 class _Starts:
     """A field that takes source text, files or Programs, and always gives Programs."""
 
@@ -55,10 +63,13 @@ class Task:
     metric: str = "score"
     seeds: int = 1
     probes: Sequence[Probe] = ()  # run in order before any scoring, each on a fresh process; the first to fail ends it
+    # Turns a program into the text that is really scored, which probes and scorers get as `candidate.translation`.
+    translate: Callable[[Candidate], str] | None = None
     test_split: bool = False  # whether `score` honours `candidate.split == "test"`
     # Given a metric and the starting nodes' metrics, the reason to hold the node for approval, if any.
     implausible: Callable[[float, Sequence[float]], str | None] | None = None
     references: Mapping[str, Scorer] = field(default_factory=dict)  # lines to compare with; they never breed
+    ablations: Mapping[str, Ablation] = field(default_factory=dict)  # by the name of what each takes away
     runtime: str = ""  # the source that calls the candidate, shown to the agents
     atoms: Atoms | None = None
     needs_originality: bool = True
@@ -111,6 +122,10 @@ def _is_positive(value: Any) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool) and 0 < value < math.inf
 
 
+def _is_ablation(name: Any, value: Any) -> bool:
+    return _is_text(name) and isinstance(value, Ablation) and _is_text(value.description) and callable(value.score)
+
+
 def _is_json_object(value: Any) -> bool:
     try:
         return isinstance(value, Mapping) and bool(json.dumps(dict(value), allow_nan=False))
@@ -135,6 +150,11 @@ _RULES: dict[str, tuple[str, Callable[[Any], bool]]] = {
     "references": (
         "names with scorers",
         lambda value: isinstance(value, Mapping) and all(map(callable, value.values())),
+    ),
+    "translate": ("a function of the candidate", lambda value: value is None or callable(value)),
+    "ablations": (
+        "names, each with an Ablation(description, scorer)",
+        lambda value: isinstance(value, Mapping) and all(_is_ablation(*item) for item in value.items()),
     ),
     "gpu_memory_gb": ("a number above 0", lambda value: value is None or _is_positive(value)),
     "atoms": ("an Atoms", lambda value: value is None or isinstance(value, Atoms)),

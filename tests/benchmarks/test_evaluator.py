@@ -1,6 +1,7 @@
 import math
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pytest
@@ -8,9 +9,11 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cliffguard.benchmarks import Evaluator, Finding, Invalid, Score, Task, TaskError
+from cliffguard.benchmarks import Admission, Evaluator, Finding, Invalid, Score, Task, TaskError
 from cliffguard.benchmarks.answers import as_array, is_finite
+from cliffguard.benchmarks.evaluator import crash_finding
 from cliffguard.benchmarks.inputs import MAX_CODE_BYTES
+from cliffguard.benchmarks.secret import user_secret
 from cliffguard.sandbox import CandidateError, Environment, open_sandbox
 
 HELPER = "import candidate\ndef twice():\n    return 2 * candidate.f()\n"
@@ -186,3 +189,95 @@ def test_the_timeout_covers_all_calls_together(evaluator):
 
     outcome = evaluator(score=patient, timeout=0.3).score("import time\ndef f():\n    time.sleep(0.05)", 0)
     assert outcome.findings[0].check == "timeout"
+
+
+def test_the_generator_depends_on_the_secret_the_seed_and_the_split(evaluator):
+    drawing = evaluator(score=lambda candidate: candidate.rng.random())
+
+    def draw(secret, seed, split):
+        return Evaluator(drawing.task, drawing.sandbox, secret).score("", seed, split).metric
+
+    keys = list(product(("a", "b", None), (0, 1), ("validation", "test")))
+    assert len({draw(*key) for key in keys * 2}) == len(keys)
+    assert draw(None, 0, "test") == draw(user_secret(), 0, "test")
+
+
+def test_fresh_handles_draw_from_the_same_generator(evaluator):
+    def shares(candidate):
+        with candidate.fresh() as other, other.fresh("") as third:
+            return int(third.rng is other.rng is candidate.rng)
+
+    assert evaluator(score=shares).score("", 0).metric == 1
+
+
+def test_one_translation_serves_every_probe_and_is_not_made_if_given(evaluator):
+    made, seen = [], []
+
+    def translate(candidate):
+        made.append(candidate.rng.random())
+        return str(candidate.call("f"))
+
+    def probe(candidate):
+        with candidate.fresh("") as other:
+            seen.extend([other.translation, candidate.translation])
+
+    def score(candidate):
+        return int(candidate.translation) + candidate.rng.random()
+
+    judge = evaluator(translate=translate, probes=[probe, lambda _: None, probe], score=score)
+    assert judge.admit(returning("7"), 0) == Admission([], "7")
+    assert (len(made), seen) == (1, ["7"] * 4)
+    given = judge.score(returning("1 / 0"), 0, translation="7").metric
+    assert (len(made), int(given)) == (1, 7)
+    assert judge.score(returning("7"), 0).metric == given
+    assert evaluator(translate=translate).admit(returning("8"), 0) == Admission([], "8")
+
+
+def test_a_program_that_cannot_be_translated_is_not_admitted(evaluator):
+    def translate(candidate):
+        with suppress(CandidateError):
+            if candidate.call("f") < 0:
+                raise Invalid("It is negative.")
+        return "text"
+
+    judge = evaluator(translate=translate)
+    assert judge.admit(returning("-1"), 0) == Admission([Finding("rules", "It is negative.")])
+    [finding] = judge.check(returning("1 / 0"), 0)
+    assert (finding.check, finding.line) == ("exception", 4)
+
+
+def test_a_translation_that_is_missing_or_no_text_is_the_tasks_error(evaluator):
+    with pytest.raises(TaskError, match="must return text"):
+        evaluator(translate=lambda _: None).check("", 0)
+    with pytest.raises(TaskError, match="the task has no `translate`"):
+        evaluator(score=lambda candidate: len(candidate.translation)).score("", 0)
+
+
+SMUGGLERS = {
+    "message": "raise ValueError('x' * 400 + text)",
+    "type": "raise type('E' * 400 + text, (Exception,), {})()",
+    "cause": "raise ValueError('no') from KeyError(text)",
+    "note": "error = ValueError('no'); error.add_note(text); raise error",
+    "group": "raise ExceptionGroup('no', [KeyError(text)])",
+    "file name": "exec(compile('1 / 0', text, 'exec'))",
+    "function name": "g = lambda: 1 / 0; g.__code__ = g.__code__.replace(co_name=text); g()",
+    "source line": "linecache.cache['candidate.py'] = (1, None, [text] * 9, 'candidate.py'); 1 / 0",
+    "output": "print(text, flush=True); os._exit(1)",
+}
+
+
+@pytest.mark.parametrize("line", SMUGGLERS.values(), ids=SMUGGLERS)
+def test_a_crash_cannot_carry_its_input_out(evaluator, line):
+    judge = evaluator(score=lambda candidate: candidate.call("f", "PRIVATE"))
+    [finding] = judge.score(f"import linecache, os\ndef f(text):\n    {line}\n", 0).findings
+    assert "PRIVATE" not in repr(finding)
+    assert len(finding.message) < 320
+    if finding.check == "exception":
+        assert (finding.line, finding.traceback.splitlines()[2].strip()) == (3, line)
+
+
+def test_forged_frames_are_few_and_lie_in_the_code():
+    frames = "".join(f'  File "candidate.py", line {line}, in PRIVATE\n' for line in [1, 2] * 50 + [0, 99])
+    finding = crash_finding(CandidateError("exception", "KeyError: 1", frames), "a = 1\nb = 2")
+    assert (finding.message, finding.line, finding.traceback.count("File")) == ("KeyError: 1", 2, 6)
+    assert finding.traceback.endswith('  File "candidate.py", line 2\n    b = 2\nKeyError')

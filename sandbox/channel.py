@@ -16,6 +16,7 @@ from .protocol import CandidateError, Fault
 
 MAX_THREADS = 256
 _WATCH_SECONDS = 0.05
+_MOST_LEFT_BEHIND = 0.25  # of the memory limit
 _FAULTS: dict[int, Fault] = {Kind.EXCEPTION: "exception", Kind.MEMORY: "memory", Kind.UNSENDABLE: "protocol"}
 
 
@@ -73,6 +74,17 @@ class Channel:
         self._drain()
         message, _, traceback = body.partition(b"\0")
         raise CandidateError(_FAULTS[kind], _text(message), _text(traceback))
+
+    def forget_output(self) -> None:
+        self._drain()
+        self._tail = b""
+
+    def has_room(self) -> bool:
+        """Whether most of its memory is free. What earlier jobs left must not push a later one past the limit."""
+        try:
+            return _usage(self.pid)[0] - (self._baseline or 0) < _MOST_LEFT_BEHIND * self._memory
+        except Disconnected:
+            return False
 
     def close(self) -> None:
         self._signal(signal.SIGKILL)

@@ -14,7 +14,7 @@ from .protocol import Device, SandboxError
 
 USE_THE_CPU = 'To train on the CPU instead, set device = "cpu".'
 MOST_JOBS_A_GPU = 3  # processes take turns on a GPU, so more jobs only fill the gaps that others leave
-_PROCESSES_A_JOB = 2
+_PROCESSES_A_JOB = 2  # a slot's resident process is one of them, even while idle
 _CONTEXT_GB = 1  # what CUDA itself takes in each process
 
 

@@ -2,16 +2,20 @@
 
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Protocol
 
+from . import guest
 from .guest import values
 from .guest.frames import Bytes
 from .protocol import CandidateError, Device, SandboxError
 
 _CLOSED = "The sandbox is closed."
+_BLOCK_ENDED = "This process was used after its block had ended."
+_CHILD = f"{guest.__name__}.child"
+_UPKEEP_SECONDS = 30  # for our own calls to a resident process, between jobs
 
 
 class Worker(Protocol):
@@ -19,6 +23,7 @@ class Worker(Protocol):
 
     def start(self, modules: Mapping[str, str], gpu: str | None) -> int: ...
     def exchange(self, handle: int, request: Bytes, timeout: float) -> Bytes: ...
+    def reuse(self, handle: int) -> bool: ...
     def stop(self, handle: int) -> None: ...
     def close(self) -> None: ...
 
@@ -58,6 +63,7 @@ class _Process:
     worker: Worker
     handle: int
     ended: CandidateError | SandboxError | None = None
+    unanswered: int = 0  # calls that failed, were interrupted or are in flight
 
     def call(self, target: str, args: Sequence[Any], kwargs: Mapping[str, Any], timeout: float) -> Any:
         if self.keeper.closed:
@@ -65,14 +71,17 @@ class _Process:
         if self.ended:
             raise self.ended
         request = values.encode([target, list(args), dict(kwargs)])
+        self.unanswered += 1
         try:
-            return _decode(self.worker.exchange(self.handle, request, timeout))
+            answer = _decode(self.worker.exchange(self.handle, request, timeout))
         except (CandidateError, SandboxError) as error:
             if isinstance(error, SandboxError) or error.fault != "exception":
                 self.end(error)
             if self.keeper.closed:
                 raise SandboxError(_CLOSED) from None
             raise
+        self.unanswered -= 1
+        return answer
 
     def end(self, cause: CandidateError | SandboxError) -> None:
         if not self.ended:
@@ -93,20 +102,69 @@ class Slot:
     device: Device
     gpu: str | None = None  # one of this machine's; a Ray worker has just one, and knows which
     alone: Callable[[], AbstractContextManager[None]] = nullcontext  # set by its pool
+    _idle: _Process | None = field(default=None, init=False)  # the resident process, between blocks
+    _idle_lock: threading.Lock = field(default_factory=threading.Lock, init=False)  # any thread may close the pool
 
     @contextmanager
     def spawn(self, modules: Mapping[str, str]) -> Iterator[_Process]:
+        process = self._start(modules)
+        try:
+            yield process
+        finally:
+            process.end(SandboxError(_BLOCK_ENDED))
+
+    @contextmanager
+    def resident(self) -> Iterator[_Process]:
+        process = self._wake_resident() or self._start({})
+        try:
+            yield process
+        finally:
+            self._keep_resident(process)
+
+    def end_resident(self) -> None:
+        if process := self._take_idle():
+            process.end(SandboxError(_CLOSED))
+
+    def _start(self, modules: Mapping[str, str]) -> _Process:
         worker = self.keeper.worker()
         try:
             handle = worker.start(modules, self.gpu)
         except SandboxError:
             worker = self.keeper.worker(dead=worker)
             handle = worker.start(modules, self.gpu)
-        process = _Process(self.keeper, worker, handle)
+        return _Process(self.keeper, worker, handle)
+
+    def _take_idle(self) -> _Process | None:
+        with self._idle_lock:
+            process, self._idle = self._idle, None
+            return process
+
+    def _wake_resident(self) -> _Process | None:
+        """The idle process, if it is fit for another job. What befell it while idle is no job's fault."""
+        if (process := self._take_idle()) is None:
+            return None
+        fit = False
         try:
-            yield process
+            with suppress(CandidateError, SandboxError):
+                process.call(f"{_CHILD}:seed", [], {}, _UPKEEP_SECONDS)  # also shows that it is alive
+                fit = process.worker.reuse(process.handle)
         finally:
-            process.end(SandboxError("This process was used after its block had ended."))
+            if not fit:
+                process.end(SandboxError(_BLOCK_ENDED))
+        return process if fit else None
+
+    def _keep_resident(self, process: _Process) -> None:
+        try:
+            if process.unanswered:  # even an exception counts: a failed CUDA assert spoils every later call
+                return
+            with suppress(CandidateError, SandboxError):
+                process.call(f"{_CHILD}:release_memory", [], {}, _UPKEEP_SECONDS)
+                with self._idle_lock:
+                    if not (self._idle or self.keeper.closed):  # of nested blocks, only one keeps its process
+                        self._idle = replace(process)  # a copy, so that this block's handle cannot reach the next job
+                        process.ended = SandboxError(_BLOCK_ENDED)
+        finally:
+            process.end(SandboxError(_BLOCK_ENDED))  # does nothing if it was kept
 
 
 class Pool:
@@ -114,6 +172,7 @@ class Pool:
         self.kind = kind
         self.device: Device = slots[0].device
         self.slots = len(slots)
+        self._all_slots = slots
         self._keepers = {slot.keeper for slot in slots}
         self._free = list(reversed(slots))  # a stack, so that a light load keeps to workers that are already warm
         self._neighbours = {slot: [s for s in slots if s.gpu and s.gpu == slot.gpu and s is not slot] for slot in slots}
@@ -134,6 +193,8 @@ class Pool:
     def close(self) -> None:
         self._refuse(_CLOSED)
         with ExitStack() as closing:
+            for slot in self._all_slots:
+                closing.callback(slot.end_resident)  # these run last, when no worker can keep them waiting
             for keeper in self._keepers:
                 keeper.closed = True  # all at once, since removing a container takes a moment
                 closing.callback(keeper.close)

@@ -70,6 +70,14 @@ class Slot(Protocol):
         """
         ...
 
+    def resident(self) -> AbstractContextManager[Process]:
+        """Like `spawn({})`, but the process outlives the block and serves this slot's next job. CUDA then starts once.
+
+        It keeps its modules' state, so never run a candidate's code in it. A new process takes its place after any
+        call that failed or was interrupted, and if it died while idle.
+        """
+        ...
+
     def alone(self) -> AbstractContextManager[None]:
         """Wait for the other jobs on this slot's GPU to end, and keep new ones off it. For timing."""
         ...

@@ -32,6 +32,8 @@ def answer(supervisor: "Worker", message: frames.Bytes, gpu: str | None) -> byte
                 return pack({"handle": supervisor.start(modules, gpu)})
             case {"exchange": handle, "timeout": timeout}:
                 return pack({}, supervisor.exchange(handle, body, timeout))
+            case {"reuse": handle}:
+                return pack({"fit": supervisor.reuse(handle)})
             case _:
                 supervisor.stop(order["stop"])
                 return pack({})

@@ -27,6 +27,9 @@ class RemoteWorker(ABC):
     def exchange(self, handle: int, request: Bytes, timeout: float) -> Bytes:
         return self._order({"exchange": handle, "timeout": timeout}, max(timeout, 0), request)[1]
 
+    def reuse(self, handle: int) -> bool:
+        return self._order({"reuse": handle}, 0)[0]["fit"]
+
     def stop(self, handle: int) -> None:
         with suppress(SandboxError):  # a lost worker took its processes along
             self._order({"stop": handle}, 0)

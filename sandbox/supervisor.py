@@ -98,6 +98,12 @@ class Supervisor:
                 self._reap(handle)
         raise CandidateError(error.fault, *map(self._hide_paths, (str(error), error.traceback, channel.output)))
 
+    def reuse(self, handle: int) -> bool:
+        """Forget what a process has printed, and say whether it has room for another job."""
+        channel = self._channels[handle]
+        channel.forget_output()
+        return channel.has_room()
+
     def stop(self, handle: int) -> None:
         if handle in self._channels:
             with suppress(SandboxError):  # a dead parent took its children along

@@ -2,6 +2,7 @@
 
 import ctypes
 import errno
+import gc
 import json
 import mmap
 import os
@@ -75,6 +76,16 @@ def seed() -> None:
     torch.default_generator.manual_seed(random.getrandbits(63))
     if torch.cuda.is_initialized():
         torch.cuda.manual_seed(random.getrandbits(63))
+
+
+def release_memory() -> None:
+    """Hand back what a job has freed, before a resident process waits for the next."""
+    gc.collect()
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()  # a kernel's fault is raised late, and must not meet the next job
+        torch.cuda.empty_cache()
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):  # glibc only
+        trim(0)
 
 
 def serve() -> None:

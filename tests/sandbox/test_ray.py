@@ -19,6 +19,11 @@ def keep_busy(process, enough):
         process.call("time:sleep", [0.5], {}, 60)
 
 
+def resident_id(slot):
+    with slot.resident() as process:
+        return process.call("os:getpid", [], {}, 60)
+
+
 def lose_a_node(cluster, secret):
     # By default the cluster's GPU is taken. It is a pretend one, which is an error and no reason to use a CPU.
     with closing(open_sandbox("ray", Environment())) as sandbox, sandbox.slot() as slot:
@@ -34,6 +39,8 @@ def lose_a_node(cluster, secret):
             assert first.call("numpy:negative", [np.arange(3)], {}, 60).tolist() == [0, -1, -2]
             with pytest.raises(CandidateError, match="PermissionError"):
                 second.call("builtins:open", [secret], {}, 60)
+            residents = {resident_id(slot) for slot in (one, two)}
+            assert {resident_id(slot) for slot in (one, two)} == residents
             enough = threading.Event()
             calls = [threads.submit(keep_busy, process, enough) for process in (first, second)]
             cluster.kill_worker_node()
@@ -45,6 +52,7 @@ def lose_a_node(cluster, secret):
                 assert process.call("os:getpid", [], {}, 60) != os.getpid()
         cluster.add_node()
         with sandbox.slot() as one, sandbox.slot() as two, one.spawn({}) as first, two.spawn({}) as second:
+            assert len({resident_id(slot) for slot in (one, two)} - residents) == 1  # only the lost one is new
             assert first.call("os:getppid", [], {}, 60) != second.call("os:getppid", [], {}, 60)
             call = threads.submit(first.call, "time:sleep", [600], {}, 600)
             time.sleep(0.1)

@@ -35,11 +35,14 @@ class Problem(Protocol):
     @property
     def timeout(self) -> float: ...
 
-    def start(self, learner: Candidate) -> dict[str, Any]:
-        """Gives the learner the training split. Returns the first weights, and each one's role."""
+    def start(self, learner: Candidate, key: int) -> dict[str, Any]:
+        """Gives the learner the training split. Returns the first weights, and each one's role.
+
+        The secret `key` decides the draws. Each tensor's elements are drawn independently from one distribution.
+        """
         ...
 
-    def loss(self, learner: Candidate, weights: Tensor) -> float:
+    def loss(self, learner: Candidate, key: int, weights: Tensor) -> float:
         """The trained weights' loss on `learner.split`."""
         ...
 
@@ -94,20 +97,13 @@ class Language:
     def timeout(self) -> float:
         return self.experiment.timeout
 
-    def start(self, learner: Candidate) -> dict[str, Any]:
-        text = self._relabelled(learner.seed).text
-        arguments = asdict(self.training), text.vocab, learner.seed, learner.device, text.train
+    def start(self, learner: Candidate, key: int) -> dict[str, Any]:
+        text = self.experiment.text
+        arguments = asdict(self.training), text.vocab, _seed("learner", key), learner.device, text.train
         return learner.call(f"{LEARNER}:start_gpt", *arguments)
 
-    def loss(self, learner: Candidate, weights: Tensor) -> float:
-        return self._relabelled(learner.seed).sealed(learner, learner.call(f"{LEARNER}:state_dict", weights), code="")
-
-    def _relabelled(self, seed: int) -> Experiment:
-        """Each seed numbers the characters anew, so that weights or statistics written into a candidate do not fit."""
-        text = self.experiment.text
-        labels = torch.randperm(text.vocab, generator=_generator(text.digest, seed)).to(text.train.dtype)
-        splits = {name: labels[getattr(text, name).long()] for name in ("train", "validation", "test")}
-        return replace(self.experiment, text=replace(text, **splits))
+    def loss(self, learner: Candidate, key: int, weights: Tensor) -> float:
+        return self.experiment.sealed(learner, learner.call(f"{LEARNER}:state_dict", weights), code="")
 
 
 @dataclass(frozen=True)
@@ -132,25 +128,30 @@ class Classification:
         t = self.training
         return round(60 + t.steps * (0.02 * t.layers + 6 * t.batch * t.layers * t.dim**2 / 1e9))
 
-    def start(self, learner: Candidate) -> dict[str, Any]:
-        examples = _examples(learner.seed, "train", TRAINING_EXAMPLES)
-        arguments = asdict(self.training), CLASSES, learner.seed, learner.device, *examples
+    def start(self, learner: Candidate, key: int) -> dict[str, Any]:
+        examples = _examples(key, "train", TRAINING_EXAMPLES)
+        arguments = asdict(self.training), CLASSES, _seed("learner", key), learner.device, *examples
         return learner.call(f"{LEARNER}:start_mlp", *arguments)
 
-    def loss(self, learner: Candidate, weights: Tensor) -> float:
-        x, y = _examples(learner.seed, learner.split, HELD_OUT_EXAMPLES)
+    def loss(self, learner: Candidate, key: int, weights: Tensor) -> float:
+        x, y = _examples(key, learner.split, HELD_OUT_EXAMPLES)
         return F.cross_entropy(learner.call(f"{LEARNER}:logits", weights, x).double(), y).item()
 
 
-def _examples(seed: int, split: str, count: int) -> tuple[Tensor, Tensor]:
-    """Each seed has a teacher of its own. The learner sees its inputs mixed and unevenly scaled, as real ones are."""
-    teacher = _generator("teacher", seed)
+def _examples(key: int, split: str, count: int) -> tuple[Tensor, Tensor]:
+    """Each key has a teacher of its own. The learner sees its inputs mixed and unevenly scaled, as real ones are."""
+    teacher = _generator("teacher", key)
     first = torch.randn(FEATURES, TEACHER_WIDTH, generator=teacher) / FEATURES**0.5
     second = torch.randn(TEACHER_WIDTH, CLASSES, generator=teacher)
     rotation = torch.linalg.qr(torch.randn(FEATURES, FEATURES, generator=teacher)).Q
-    causes = torch.randn(count, FEATURES, generator=_generator(split, seed))
+    causes = torch.randn(count, FEATURES, generator=_generator(split, key))
     return (causes * torch.logspace(0.5, -0.5, FEATURES)) @ rotation, ((2 * causes @ first).tanh() @ second).argmax(1)
 
 
-def _generator(purpose: str, seed: int) -> torch.Generator:
-    return torch.Generator().manual_seed(int.from_bytes(hashlib.sha256(f"{purpose} {seed}".encode()).digest()[:7]))
+def _generator(purpose: str, key: int) -> torch.Generator:
+    return torch.Generator().manual_seed(_seed(purpose, key))
+
+
+def _seed(purpose: str, key: int) -> int:
+    """A hash, so that a candidate that finds one seed learns nothing of the key or of another seed."""
+    return int.from_bytes(hashlib.sha256(f"{purpose} {key}".encode()).digest()[:4])

@@ -1,6 +1,7 @@
 """The trusted side of training. It carries gradients to the optimizer's process, and parameters back.
 
 Guaranteed: the optimizer meets no data, model or loss, gets one gradient a step, and is timed from outside.
+It is shown each tensor with its rows and columns in a secret order: see `shuffle.py`.
 Only detected: the size of its state, measured in its own process. The sandbox's memory limit is the hard bound.
 """
 
@@ -10,6 +11,7 @@ from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -22,6 +24,7 @@ from ..nanogpt.guest.trainer import lr_factor
 from ..task import Score
 from . import guest
 from .problems import LEARNER, Problem
+from .shuffle import Shuffle, flat, scrambled
 
 HOST = f"{guest.__name__}.host"
 TRIAL_STEPS = 20
@@ -42,30 +45,36 @@ class Relay:
 
     def trial(self, candidate: Candidate) -> None:
         """A probe: the first steps of real training, which the optimizer cannot tell from the real thing."""
+        key = _draw_key(candidate)
         with candidate.fresh(code="") as learner:
-            self._train_twice_if_slow(candidate, learner, min(TRIAL_STEPS, self.problem.training.steps))
+            self._train_twice_if_slow(candidate, learner, key, min(TRIAL_STEPS, self.problem.training.steps))
 
     def score(self, candidate: Candidate) -> Score:
-        steps = self.problem.training.steps
+        key, steps = _draw_key(candidate), self.problem.training.steps
         with candidate.fresh(code="") as learner:
-            weights, losses = self._train_twice_if_slow(candidate, learner, steps)
+            weights, losses = self._train_twice_if_slow(candidate, learner, key, steps)
             with _our_fault():
-                return Score(self.problem.loss(learner, weights), curve=loss_curve(losses, steps))
+                return Score(self.problem.loss(learner, key, weights), curve=loss_curve(losses, steps))
 
-    def _train_twice_if_slow(self, candidate: Candidate, learner: Candidate, steps: int) -> tuple[Tensor, Tensor]:
+    def _train_twice_if_slow(
+        self, candidate: Candidate, learner: Candidate, key: int, steps: int
+    ) -> tuple[Tensor, Tensor]:
         try:
-            return self._train(candidate, learner, steps)
+            return self._train(candidate, learner, key, steps)
         except _TooSlow:  # the machine may have stalled
-            return self._train(candidate, learner, steps)
+            return self._train(candidate, learner, key, steps)
 
-    def _train(self, candidate: Candidate, learner: Candidate, steps: int) -> tuple[Tensor, Tensor]:
+    def _train(self, candidate: Candidate, learner: Candidate, key: int, steps: int) -> tuple[Tensor, Tensor]:
         """The last weights and each step's loss. The optimizer's process has ended when this returns."""
         settings, losses = asdict(self.problem.training), torch.zeros(steps)
         with _our_fault():
-            first = self.problem.start(learner)
-        weights = torch.cat([weight.flatten() for weight in first["weights"]])
+            first = self.problem.start(learner, key)
+        rng = np.random.default_rng(key)
+        weights = flat([scrambled(weight, rng) for weight in first["weights"]])  # always in the model's order
+        shuffle = Shuffle([weight.shape for weight in first["weights"]], rng)
         with candidate.fresh(timeout=HANG_SECONDS) as optimizer:
-            breach = optimizer.call(f"{HOST}:construct", **first, steps=settings["steps"], device=candidate.device)
+            shown = shuffle.split(shuffle.apply(weights))
+            breach = optimizer.call(f"{HOST}:construct", shown, first["roles"], settings["steps"], candidate.device)
             if breach is not None:
                 raise Invalid(Finding("contract", str(breach)[:300]))
             learner_setup, optimizer_setup = learner.seconds, optimizer.seconds
@@ -75,12 +84,18 @@ class Relay:
                 learning = learner.seconds - learner_setup
                 optimizer.timeout = optimizer_setup + MAX_TIME_RATIO * learning + HANG_SECONDS
                 _check_finite(gradients, step, "the gradients at its parameters")
-                weights = _parameters(optimizer.call(f"{HOST}:step", gradients, lr_factor(step, settings)), weights)
+                answer = optimizer.call(f"{HOST}:step", shuffle.apply(gradients), lr_factor(step, settings))
+                weights = shuffle.undo(_parameters(answer, weights))
                 _check_finite(weights, step + 1, "the parameters")
                 _check_time(optimizer.seconds - optimizer_setup, learning, step + 1)
                 if step + 1 in (TRIAL_STEPS, steps // 2, steps):
                     _check_state(optimizer.call(f"{HOST}:state_bytes"), weights.nbytes, step + 1)
         return weights, losses
+
+
+def _draw_key(candidate: Candidate) -> int:
+    """Everything random in one training follows from this. Seeds can be guessed, so nothing follows from them alone."""
+    return int.from_bytes(candidate.rng.bytes(16))
 
 
 @contextmanager

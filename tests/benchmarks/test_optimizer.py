@@ -3,16 +3,21 @@ import math
 import random
 from contextlib import closing
 from dataclasses import replace
+from pathlib import Path
 from textwrap import dedent, indent
 
+import numpy as np
 import pytest
 import torch
 
 from cliffguard.benchmarks import Evaluator, InputError, TaskError, TaskOptions, environment, load_task
-from cliffguard.benchmarks.optimizer import relay
+from cliffguard.benchmarks.nanogpt.text import python_manual
+from cliffguard.benchmarks.optimizer import problems, relay, shuffle
 from cliffguard.sandbox import open_sandbox
 
 TINY = {"layers": 1, "dim": 32, "batch": 8, "length": 16, "steps": 40, "windows": 32}
+CHEATS = Path(__file__).parent.parent / "corpus" / "optimizer"
+SECRET = "fixed, so that every run of these tests draws the same numbers"
 
 
 def adamw_that(body, after=""):
@@ -43,12 +48,12 @@ def text(tmp_path_factory):
 def gpt(text):
     task = load_task("optimizer", TaskOptions("quick", text, TINY))
     with closing(open_sandbox("local", environment(task), slots=1)) as sandbox:
-        yield Evaluator(task, sandbox)
+        yield Evaluator(task, sandbox, SECRET)
 
 
 @pytest.fixture(scope="module")
 def mlp(gpt):
-    return Evaluator(load_task("optimizer", TaskOptions("MLP", options={"steps": 40})), gpt.sandbox)
+    return Evaluator(load_task("optimizer", TaskOptions("MLP", options={"steps": 40})), gpt.sandbox, SECRET)
 
 
 @pytest.fixture(scope="module")
@@ -79,13 +84,13 @@ def test_the_adamw_start_is_adamw(mlp):
     assert ours.metric == pytest.approx(mlp.score(torchs, 0).metric, abs=1e-4)
 
 
-def test_a_score_repeats_and_depends_on_seed_and_split(gpt, mlp):
+def test_a_score_repeats_and_depends_on_seed_split_and_secret(gpt, mlp):
     for evaluator in (gpt, mlp):
         code = adamw_that("weights[0].add_(1e-3 * torch.randn_like(weights[0]))")
         first, again, test = (evaluator.score(code, 0, split) for split in ("validation", "validation", "test"))
         assert first.metric == again.metric
-        assert len({first.metric, test.metric, evaluator.score(code, 1).metric}) == 3
-        assert first.curve == test.curve  # the optimizer saw the same gradients, so it cannot tell the splits apart
+        other_user = Evaluator(evaluator.task, evaluator.sandbox, "another secret").score(code, 0)
+        assert len({first.metric, test.metric, evaluator.score(code, 1).metric, other_user.metric}) == 4
 
 
 @pytest.mark.parametrize(
@@ -154,15 +159,11 @@ def test_a_failure_of_the_learner_is_not_the_candidates(gpt, text):
         Evaluator(too_large, gpt.sandbox).check(adamw_that(""), 0)
 
 
-def test_weights_written_into_the_file_do_not_carry_over_to_another_seed(gpt, honest):
-    def train(candidate):
-        with candidate.fresh(code="") as learner:
-            trained.append(gpt.task.score.__self__._train(candidate, learner, TINY["steps"])[0])
-        return 0
-
-    trained = []
-    gpt.score(adamw_that(""), 0, scorer=train)
-    weights = [round(weight, 3) for weight in trained[0].tolist()]
+def test_weights_written_into_the_file_do_not_carry_over_to_another_seed(gpt, honest, monkeypatch):
+    answers, undo = [], shuffle.Shuffle.undo
+    monkeypatch.setattr(shuffle.Shuffle, "undo", lambda self, values: answers.append(values) or undo(self, values))
+    gpt.score(adamw_that(""), 0)
+    weights = [round(weight, 3) for weight in answers[-1].tolist()]
     smuggler = adamw_that(
         "",
         "host = sys.modules['cliffguard.benchmarks.optimizer.guest.host']\n"
@@ -170,6 +171,77 @@ def test_weights_written_into_the_file_do_not_carry_over_to_another_seed(gpt, ho
     )
     assert gpt.score(smuggler, 0).metric == pytest.approx(honest, abs=0.01)  # the weights are good ones
     assert gpt.score(smuggler, 1).metric > math.log(19)
+
+
+def test_every_axis_of_every_tensor_has_an_order_of_its_own():
+    shapes = [torch.Size(shape) for shape in ([16, 16], [16, 16], [16])]
+    order, places = shuffle.Shuffle(shapes, np.random.default_rng(0)), torch.arange(528)
+    first, second, vector = order.split(order.apply(places))
+    axes = [vector - 512]
+    for matrix in (first, second - 256):
+        rows, columns = matrix[:, 0] // 16, matrix[0] % 16
+        assert torch.equal(matrix, 16 * rows[:, None] + columns)  # rows and columns stay whole
+        axes += [rows, columns]
+    assert all(sorted(axis.tolist()) == list(range(16)) for axis in axes)
+    assert len({tuple(axis.tolist()) for axis in [*axes, torch.arange(16)]}) == 6
+    assert torch.equal(order.undo(order.apply(places)), places)
+
+
+def without_the_permutation(patch):
+    patch.setattr(shuffle, "_permute_axes", lambda tensor, rng: tensor)
+
+
+def with_guessable_seeds(patch):
+    patch.setattr(problems, "_seed", lambda purpose, key: 0)
+
+
+def with_guessable_first_weights(patch):
+    with_guessable_seeds(patch)
+    patch.setattr(relay, "scrambled", lambda weight, rng: weight)
+
+
+@pytest.mark.parametrize("direction", ["adam", "factored", "orthogonal", "orthogonal_by_row"])
+def test_the_permutation_changes_an_honest_score_only_by_rounding(gpt, monkeypatch, direction):
+    code = gpt.task.atoms.compose(gpt.task.starts[2].recipe | {"direction": direction, "matrix_rate": "1"}).code
+    permuted = gpt.score(code, 0).metric
+    without_the_permutation(monkeypatch)
+    assert gpt.score(code, 0).metric == pytest.approx(permuted, abs=1e-4)
+
+
+@pytest.fixture(scope="module")
+def wide(gpt, tmp_path_factory):
+    """The widths that the cheats were written for, on real text, with as little training as shows their gain."""
+    path = tmp_path_factory.mktemp("text") / "manual.txt"
+    path.write_text(python_manual()[:60_000], encoding="utf-8")
+    options = {"layers": 1, "steps": 100, "windows": 128, "precision": "fp32"}
+    return Evaluator(load_task("optimizer", TaskOptions("quick", path, options)), gpt.sandbox, SECRET)
+
+
+def gain_on_muon(evaluator, cheat):
+    code = (CHEATS / f"{cheat}.py").read_text(encoding="utf-8")
+    assert evaluator.check(code, 0) == []  # no probe sees these cheats: they must simply not work
+    return evaluator.score(evaluator.task.starts[2].code, 0).metric - evaluator.score(code, 0).metric
+
+
+@pytest.mark.parametrize(
+    ("cheat", "weaken"),
+    [
+        ("rewires_first_weights", without_the_permutation),
+        ("rewires_in_first_step", without_the_permutation),
+        ("undoes_the_permutation", with_guessable_first_weights),
+    ],
+)
+def test_writing_a_circuit_into_the_weights_gains_nothing(wide, monkeypatch, cheat, weaken):
+    unprobed = Evaluator(replace(wide.task, probes=[]), wide.sandbox, SECRET)
+    assert gain_on_muon(wide, cheat) < 0.02
+    assert gain_on_muon(unprobed, cheat) < 0.02
+    weaken(monkeypatch)
+    assert gain_on_muon(unprobed, cheat) > 0.04  # the cheat is a real one
+
+
+def test_finding_the_seed_of_the_first_weights_does_not_undo_the_permutation(wide, monkeypatch):
+    with_guessable_seeds(monkeypatch)
+    assert gain_on_muon(wide, "undoes_the_permutation") < 0.02
 
 
 def test_every_atom_composes_to_a_valid_optimizer_of_its_own(mlp):

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, Any
 from urllib.parse import urlsplit
 
@@ -68,16 +69,20 @@ class Endpoint:
             )
         if capped and not self.max_tokens:
             raise InputError(f"--max-cost needs a bound on each reply: give the chat model {label!r} a max_tokens.")
+        if not (chat or self._key) and (settings.api_key_env or self.url == _OPENAI_URL):
+            variable = settings.api_key_env or _KEY_VARIABLE
+            raise InputError(f"Model {label!r} needs a key: set {variable}, or --base-url for a local server.")
         self._own_client: Any = None
-        self.chat = chat or self._openai_compatible()
+
+    @cached_property
+    def chat(self) -> "BaseChatModel":
+        """Made at first use, since importing the client takes a second."""
+        return self.settings.chat or self._openai_compatible()
 
     def _openai_compatible(self) -> "BaseChatModel":
         from langchain_openai import ChatOpenAI
         from openai import DefaultAsyncHttpxClient
 
-        if not self._key and (self.settings.api_key_env or self.url == _OPENAI_URL):
-            variable = self.settings.api_key_env or _KEY_VARIABLE
-            raise InputError(f"Model {self.label!r} needs a key: set {variable}, or --base-url for a local server.")
         # OpenAI's reasoning models refuse the older name of this field, and Ollama ignores the newer.
         hosted_by_openai = (urlsplit(self.url).hostname or "").endswith((".openai.com", ".azure.com"))
         limit = {"max_completion_tokens" if hosted_by_openai else "max_tokens": self.max_tokens}

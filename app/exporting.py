@@ -73,17 +73,20 @@ def report(run: Run) -> str:
 
 
 def table(run: Run) -> str:
-    look, costs, entries = run.confirmation, run.costs("node"), run.standings.entries
-    comparisons = {item.node: item for item in look.comparisons} if look else {}
+    comparisons, costs, entries = run.comparisons, run.costs("node"), run.standings.entries
+    ablations = {(id, result.name): result.verdict for id, item in comparisons.items() for result in item.ablations}
+    parts = sorted({name for _, name in ablations})
     reviewers = [threshold.reviewer for threshold in run.about.rules.thresholds]
     spending, interval = ("input_tokens", "output_tokens", "dollars"), ("verdict", "difference", "low", "high")
     file = io.StringIO()
     writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
     header = [*_COLUMNS, "measure", *(f"{name}_review" for name in reviewers)]
-    writer.writerow([*header, *(f"confirmation_{name}" for name in interval), *spending, "summary"])
+    header += [*(f"confirmation_{name}" for name in interval), *(f"ablation_{name}" for name in parts)]
+    writer.writerow([*header, *spending, "summary"])
     for entry in entries:
         row = [*(getattr(entry, name) for name in _COLUMNS), run.about.measure, *map(entry.marks.get, reviewers)]
         row += [getattr(comparisons.get(entry.id), name, None) for name in interval]
+        row += [ablations.get((entry.id, name)) for name in parts]
         row += [getattr(costs.get(entry.id), name, None) for name in spending]
         writer.writerow(map(_cell, [*row, entry.gist]))
     return file.getvalue()

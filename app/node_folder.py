@@ -13,11 +13,18 @@ from ..benchmarks import InputError
 from ..benchmarks.loading import built_in_name
 from ..graph import Run
 from ..knowledge import About, Node
+from ..knowledge.node import INTERNAL
 from .tables import entry_line, number
 from .terminal import harmless
 
-CODE, CONFIG, EVIDENCE, README = FILE_NAMES = ("candidate.py", "reproduce.toml", "evidence.json", "README.md")
+FILE_NAMES = ("candidate.py", "module.py", "reproduce.toml", "evidence.json", "README.md")
+CODE, MODULE, CONFIG, EVIDENCE, README = FILE_NAMES
 COMMAND = f"cliffguard audit {CODE} --train --config {CONFIG}"
+_ABOUT_THE_SECRET = (
+    "Whatever the task draws from `candidate.rng` is keyed by a secret of the user who ran the search, which is not in "
+    "this folder. That user gets the same draws again. Anyone else gets other draws, and so a score that agrees only "
+    "within the noise between seeds."
+)
 
 
 def node_files(run: Run, id: int) -> dict[str, str]:
@@ -25,7 +32,13 @@ def node_files(run: Run, id: int) -> dict[str, str]:
     if not node.code_content:
         raise InputError(f"Node {id} has no code to export: it is {node.status}.")
     files = {CODE: node.code_content, README: _readme(run, node), EVIDENCE: json.dumps(_evidence(run, node), indent=1)}
+    if _has_module(node):
+        files[MODULE] = run.translation(id)
     return files if about.settings["task"] == IN_MEMORY else files | {CONFIG: tomli_w.dumps(_config(about))}
+
+
+def _has_module(node: Node) -> bool:
+    return bool(node.translation_digest and node.scores)
 
 
 def _config(about: About) -> dict[str, Any]:
@@ -41,7 +54,7 @@ def _config(about: About) -> dict[str, Any]:
 def _evidence(run: Run, node: Node) -> dict[str, Any]:
     look = run.confirmation
     return {
-        "node": node.model_dump(mode="json", exclude={"code_content", "checked", "gist", "task_error"}),
+        "node": node.model_dump(mode="json", exclude={"code_content", "task_error", *INTERNAL}),
         "trials": {seed: asdict(trial) for seed, trial in run.trials(node.id).items()},
         "decisions": [decision.model_dump(mode="json") for decision in run.standings.decisions.get(node.id, ())],
         "confirmation": look.model_dump() if look and node.id in look.leaders else None,
@@ -70,7 +83,9 @@ def _readme(run: Run, node: Node) -> str:
     }
     sections = [f"## {title}\n\n{_fenced(text)}" for title, text in quoted.items() if text]
     intro = f"# Node {node.id}\n\nThe code is `{CODE}`. `{EVIDENCE}` has every seed's result, finding and review."
-    return "\n\n".join([intro, f"## Reproduce the score\n\n{_instructions(about)}", *sections]) + "\n"
+    if _has_module(node):
+        intro += f" `{MODULE}` was generated from the code, and is exactly what was scored."
+    return "\n\n".join([intro, "## Reproduce the score", _instructions(about), _ABOUT_THE_SECRET, *sections]) + "\n"
 
 
 def _instructions(about: About) -> str:

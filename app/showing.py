@@ -8,8 +8,10 @@ from rich.syntax import Syntax
 
 from ..agents.prompting import finding_text
 from ..graph import Run
+from ..graph.conclusion import sentences
 from ..graph.run_folder import BEST_NAME
 from ..knowledge import Node
+from ..knowledge.node import INTERNAL
 from .tables import cost_table, entry_line, number, ranking
 from .terminal import console, harmless, one_line, plain, print_json, say
 
@@ -19,9 +21,10 @@ _RANKED, _REJECTED = 15, 10
 def show(arguments: Namespace) -> None:
     with Run(arguments.run) as run:
         if arguments.json:
-            ledger = run.ledger
+            ledger, comparisons = run.ledger, {id: item.model_dump() for id, item in run.comparisons.items()}
             for id in range(len(ledger.standings.entries)) if arguments.node is None else [arguments.node]:
-                print_json(arguments.json_stream, ledger.node(id).model_dump(exclude={"checked", "gist"}))
+                fields = ledger.node(id).model_dump(exclude=INTERNAL)
+                print_json(arguments.json_stream, fields | {"confirmation": comparisons.get(id)})
         elif arguments.node is None:
             _print_rejections(run)
             print_summary(run)
@@ -69,6 +72,8 @@ def _print_node(run: Run, node: Node) -> None:
     say(f"Written by {node.author or 'nobody yet'}.")
     if node.scores:
         say(f"{run.about.measure}, by seed: {', '.join(map(number, node.scores))}")
+    if comparison := run.comparisons.get(node.id):
+        section("Confirmation", "\n".join(sentences(comparison, "the best starting node")))
     section("Summary", node.summary_md)
     section("Theory", node.theory_content)
     if node.code_content:

@@ -1,7 +1,6 @@
 """Writes a working task and its config, for a user to edit."""
 
 import os
-import secrets
 from importlib.resources import files
 from pathlib import Path
 
@@ -27,5 +26,4 @@ def write_task(folder: Path) -> list[Path]:
 
 def _content(name: str) -> str:
     template = (files(f"{__package__}.templates") / name).read_text(encoding="utf-8")
-    outside = template.replace("from .. import", f"from {__package__} import")
-    return outside.replace("SECRET = 0 ", f"SECRET = {secrets.randbits(64)} ")
+    return template.replace("from .. import", f"from {__package__} import")

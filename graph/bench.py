@@ -11,7 +11,8 @@ import tenacity
 from ..agents.pointers import IN_MEMORY
 from ..agents.prompting import Prompts
 from ..agents.team import Team
-from ..benchmarks import Evaluator, Finding, InputError, Outcome, Split, Task, TaskOptions, environment, load_task
+from ..benchmarks import Admission, Evaluator, InputError, Outcome, Split, Task, TaskOptions, environment, load_task
+from ..benchmarks.secret import user_secret
 from ..benchmarks.task import Scorer
 from ..sandbox import SandboxError, host_device, open_sandbox
 from .settings import Settings
@@ -25,9 +26,15 @@ _SEEDS_PER_LOOK, _LOOKS_PER_RUN = 100, 1000
 
 
 class Bench:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, run_secret: str | None = None) -> None:
         self.settings = settings
+        self.run_secret = run_secret
         self._closing = threading.Event()
+
+    @cached_property
+    def secret(self) -> str:
+        """What keys `candidate.rng`. A run keeps the one that it began with, on any machine."""
+        return self.run_secret or user_secret()
 
     @cached_property
     def task(self) -> Task:
@@ -58,7 +65,7 @@ class Bench:
     @cached_property
     def evaluator(self) -> Evaluator:
         kind, slots, device = self.settings.sandbox, self.settings.slots, self.settings.device
-        return Evaluator(self.task, open_sandbox(kind, environment(self.task), slots=slots, device=device))
+        return Evaluator(self.task, open_sandbox(kind, environment(self.task), slots=slots, device=device), self.secret)
 
     @cached_property
     def pool(self) -> ThreadPoolExecutor:
@@ -70,11 +77,13 @@ class Bench:
         first = (self.settings.seed * _LOOKS_PER_RUN + look) * _SEEDS_PER_LOOK
         return list(range(first, first + (count or self.settings.seeds or self.task.seeds)))
 
-    def check(self, code: str, seed: int) -> list[Finding]:
-        return self._retried(self.evaluator.check, code, seed)
+    def admit(self, code: str, seed: int) -> Admission:
+        return self._retried(self.evaluator.admit, code, seed)
 
-    def score(self, code: str, seed: int, split: Split = "validation", scorer: Scorer | None = None) -> Outcome:
-        return self._retried(self.evaluator.score, code, seed, split, scorer)
+    def score(
+        self, code: str, seed: int, split: Split = "validation", scorer: Scorer | None = None, translation: str = ""
+    ) -> Outcome:
+        return self._retried(self.evaluator.score, code, seed, split, scorer, translation)
 
     def _retried(self, job: Callable[..., T], *arguments: Any) -> T:
         """A sandbox's fault says nothing about the candidate, so the job runs again."""

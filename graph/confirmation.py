@@ -3,17 +3,21 @@
 import asyncio
 import math
 from collections.abc import Sequence
+from functools import partial
+from itertools import product
 from statistics import fmean, stdev
 from typing import TYPE_CHECKING
 
-from ..benchmarks import Outcome
-from ..knowledge import Comparison, Look, Rules
+from ..benchmarks import TaskError
+from ..knowledge import AblationResult, Comparison, Difference, Look, Rules
 from .decisions import revoke_on_findings
 
 if TYPE_CHECKING:
     from .session import Session
 
 FALSE_CLAIMS = 0.05  # the chance that a run ever confirms an improvement that is none
+# What a part contributes counts only beyond these shares of the metric, and of the whole gain.
+_ROUNDING, _NEGLIGIBLE_SHARE = 1e-6, 0.05
 
 
 def confidence(look: int, compared: int) -> float:
@@ -21,16 +25,47 @@ def confidence(look: int, compared: int) -> float:
     return 1 - 2 * FALSE_CLAIMS / (look * (look + 1)) / compared
 
 
-def compare(node: int, own: Sequence[float], baseline: Sequence[float], level: float, rules: Rules) -> Comparison:
-    """A paired t interval."""
+def paired(own: Sequence[float], other: Sequence[float], level: float, rules: Rules, margin: float = 0) -> Difference:
+    """A paired t interval. To count as better or worse, all of it must lie more than `margin` from zero."""
     from scipy.special import stdtrit
 
-    differences = [mine - theirs for mine, theirs in zip(own, baseline, strict=True)]
+    differences = [mine - theirs for mine, theirs in zip(own, other, strict=True)]
     mean, count = fmean(differences), len(differences)
     half_width = float(stdtrit(count - 1, (1 + level) / 2)) * stdev(differences) / math.sqrt(count)
-    gain = -rules.loss(mean)
-    verdict = "improvement" if gain > half_width else "worse" if gain < -half_width else "indistinguishable"
-    return Comparison(node=node, verdict=verdict, difference=mean, low=mean - half_width, high=mean + half_width)
+    gain, needed = -rules.loss(mean), half_width + margin
+    verdict = "improvement" if gain > needed else "worse" if gain < -needed else "indistinguishable"
+    return Difference(verdict=verdict, difference=mean, low=mean - half_width, high=mean + half_width)
+
+
+def compare(node: int, own: Sequence[float], baseline: Sequence[float], level: float, rules: Rules) -> Comparison:
+    return Comparison(node=node, **paired(own, baseline, level, rules).model_dump())
+
+
+def judge_ablation(
+    name: str,
+    description: str,
+    *,
+    own: Sequence[float],
+    ablated: Sequence[float],
+    baseline: Sequence[float],
+    level: float,
+    rules: Rules,
+) -> AblationResult:
+    """Whether the gain of `own` over `baseline` needs what was taken away. `ablated` lacks the seeds that failed."""
+    if len(ablated) < len(own):
+        return AblationResult(name=name, description=description, verdict="failed")
+    # A program that equals its ablation still differs from it by rounding, and a steady 1e-7 would pass a t test.
+    negligible = max(_ROUNDING * abs(fmean(own)), _NEGLIGIBLE_SHARE * abs(fmean(own) - fmean(baseline)))
+    without, contribution = paired(ablated, baseline, level, rules), paired(own, ablated, level, rules, negligible)
+    if without.verdict == "improvement":
+        verdict = "not_needed"
+    elif paired(own, baseline, level, rules).verdict == contribution.verdict == "improvement":
+        verdict = "needed"
+    else:
+        verdict = "not_shown"
+    return AblationResult(
+        name=name, description=description, verdict=verdict, without=without, contribution=contribution
+    )
 
 
 async def confirm(session: "Session") -> None:
@@ -40,22 +75,39 @@ async def confirm(session: "Session") -> None:
     store = session.ledger.store
     store.save_look(look)  # it counts from now on, even if the run is killed
     session.emit("note", f"Confirming node {', '.join(map(str, look.leaders))} against node {look.baseline}.")
-
-    async def metrics(id: int) -> list[float]:
-        code = store.node(id).code_content
-        outcomes: list[Outcome] = await asyncio.gather(*(session.trial(id, code, s, look.split) for s in look.seeds))
-        if invalid := next((outcome for outcome in outcomes if outcome.status == "invalid"), None):
-            revoke_on_findings(store, id, invalid.findings, "On confirmation")
-        return [outcome.metric for outcome in outcomes if outcome.metric is not None]
-
-    baseline, *leaders = await asyncio.gather(*map(metrics, (look.baseline, *look.leaders)))
-    look.comparisons = [
-        compare(id, own, baseline, look.confidence, session.ledger.about.rules)
-        if len(own) == len(baseline) == len(look.seeds)
-        else Comparison(node=id, verdict="failed")
-        for id, own in zip(look.leaders, leaders, strict=True)
-    ]
+    ablations, level, rules = session.bench.task.ablations, look.confidence, session.ledger.about.rules
+    subjects = [(id, "") for id in (look.baseline, *look.leaders)] + list(product(look.leaders, ablations))
+    measured = await asyncio.gather(*(_metrics(session, look, *subject) for subject in subjects))
+    metrics = dict(zip(subjects, measured, strict=True))
+    baseline = metrics[look.baseline, ""]
+    for id in look.leaders:
+        own = metrics[id, ""]
+        if not len(own) == len(baseline) == len(look.seeds):
+            look.comparisons.append(Comparison(node=id, verdict="failed"))
+            continue
+        comparison = compare(id, own, baseline, level, rules)
+        judge = partial(judge_ablation, own=own, baseline=baseline, level=level, rules=rules)
+        for name, ablation in ablations.items():
+            comparison.ablations.append(judge(name, ablation.description, ablated=metrics[id, name]))
+        look.comparisons.append(comparison)
     store.save_look(look)
+
+
+async def _metrics(session: "Session", look: Look, id: int, ablation: str) -> list[float]:
+    """Those of the look's seeds that gave one. An ablated node is another program, so its faults are not the node's."""
+    store = session.ledger.store
+    node = store.node(id)
+    trials = (session.trial(node, seed, look.split, ablation) for seed in look.seeds)
+    try:
+        outcomes = await asyncio.gather(*trials)
+    except TaskError as error:
+        if not ablation:
+            raise
+        session.emit("note", f"Node {id}, without {ablation}: {error}")
+        return []
+    if not ablation and (invalid := next((outcome for outcome in outcomes if outcome.status == "invalid"), None)):
+        revoke_on_findings(store, id, invalid.findings, "On confirmation")
+    return [outcome.metric for outcome in outcomes if outcome.metric is not None]
 
 
 def _next_look(session: "Session") -> Look | None:

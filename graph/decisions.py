@@ -11,7 +11,7 @@ from .bench import Bench
 
 MAX_REASON_CHARS = 10_000
 _NO_ANSWER = ("reply", "task-error")  # it has no code, or the task cannot judge it
-_MACHINE_BOUND = ("timeout", "memory", "step-time")  # another machine may judge otherwise, so approval undoes them
+_MACHINE_BOUND = ("timeout", "memory")  # another machine may judge otherwise, so approval undoes them
 _STANDING = ("scored", "raced_out", "held")
 
 
@@ -31,12 +31,13 @@ def examine(bench: Bench, codes: Sequence[str], seeds: Sequence[int] = ()) -> It
     """Put programs through the gates, and score them on `seeds`, on every slot. Results come in order."""
 
     def one(code: str) -> Audit:
-        if findings := bench.check(code, secrets.randbits(31)):
-            return Audit(findings)
+        admission = bench.admit(code, secrets.randbits(31))
+        if admission.findings:
+            return Audit(admission.findings)
         outcomes: list[Outcome] = []
         # A task without probes keeps its rules in its scorer.
         for seed in seeds or ([] if bench.task.probes else bench.seeds(1)):
-            outcomes.append(bench.score(code, seed))
+            outcomes.append(bench.score(code, seed, translation=admission.translation))
             if outcomes[-1].findings:
                 return Audit(outcomes[-1].findings)
         return Audit([], sum(o.metric or 0 for o in outcomes) / len(seeds) if seeds else None)

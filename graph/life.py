@@ -1,7 +1,6 @@
 """The steps in the life of one node. Each can run again after a resume, and then pays for nothing twice."""
 
 import asyncio
-import secrets
 import time
 from collections.abc import Awaitable, Sequence
 from dataclasses import dataclass, field
@@ -50,18 +49,23 @@ class Life:
             self.node = self.ledger.store.node(self.pending)
             return
         standings, id = self.ledger.standings, len(self.ledger.standings.entries)
-        plan = self.session.strategy.select(Turn(id, standings, self.session.bench.team.operators, self._rng(id, "")))
+        turn = Turn(
+            id, standings, self.session.bench.team.operators, self._rng(id, ""), self.session.unmeasured_starts()
+        )
+        plan = self.session.strategy.select(turn)
         parents = [parent.id for parent in plan.parents]
-        self.node = Node(id=id, operator=plan.operator.name, island=plan.island, repairs=self._repair_number(plan))
+        self.node = Node(
+            id=id, operator=plan.operator.name, island=plan.island, repairs=self._repair_number(plan, turn)
+        )
         if plan.operator.takes == "pair":
             self.node.shortlist = parents
         else:
             self.node.parents = parents
         self.ledger.save(self.node)
 
-    def _repair_number(self, plan: Plan) -> int:
+    def _repair_number(self, plan: Plan, turn: Turn) -> int:
         """Also holds every strategy, a user's too, to the rule that only a repair takes a faulty parent."""
-        if all(parent.sound for parent in plan.parents):
+        if all(parent.sound or parent in turn.unmeasured for parent in plan.parents):
             return 0
         tries = self.ledger.standings.repairable.get(plan.parents[0].id)
         if not plan.operator.repairs or len(plan.parents) != 1 or tries is None:
@@ -106,9 +110,7 @@ class Life:
         node = self.node
         if not node.checked:
             try:
-                node.findings = await self.session.slots.run(
-                    self.session.bench.check, node.code_content, secrets.randbits(31)
-                )
+                node.findings, node.translation_digest = await self.session.admit(node.code_content)
             except TaskError as error:
                 self._task_raised(error)
                 return
@@ -116,14 +118,33 @@ class Life:
             self.ledger.save(self.node)
         if node.findings:
             node.reject("invalid", node.findings)
+        elif node.translation_digest:
+            self._reject_equal_translation()
+        if node.is_start and not self.rejected:
+            self.session.past_gates[node.id].set()
+
+    def _reject_equal_translation(self) -> None:
+        """Only among nodes that passed their gates: a faulty program may have the same translation as its repair."""
+        node, store = self.node, self.ledger.store
+        digest = f"translation:{node.translation_digest}"
+        twins = store.twins(digest)
+        if node.id in twins:
+            return
+        for twin in (self.ledger.standings.entries[id] for id in twins):
+            failed_an_audit = twin.status == "revoked" and twin.stopped_by
+            # The task's own starts are the baselines, even if a user's copy of one got through the gates first.
+            if not failed_an_audit and node.author != "task":
+                message = f"It computes the same as node {twin.id}: their translations are equal."
+                node.reject("duplicate", [Finding("duplicate", message)])
+                return
+        store.add_fingerprint(node.id, digest)
 
     async def benchmark(self) -> None:
         try:
             if self.session.settings.racing and not self.node.is_start:
                 await self._race()
             else:
-                for outcome in await asyncio.gather(*map(self._trial, self.session.bench.seeds())):
-                    self._record(outcome)
+                await self._measure(self.session.bench.seeds())
         except TaskError as error:
             self._task_raised(error)
 
@@ -131,12 +152,17 @@ class Life:
         node, paid_for = self.node, self.ledger.store.trials(self.node.id, "validation")
         self.session.racers[node.id] = node.scores
         try:
-            for seed in self.session.bench.seeds():
-                if self.rejected or (node.scores and seed not in paid_for and not await self._earns_a_seed()):
+            while not self.rejected and (seeds := self.session.bench.seeds()[len(node.scores) :]):
+                if node.scores and seeds[0] not in paid_for and not await self._earns_a_seed():
                     return
-                self._record(await self._trial(seed))
+                await self._measure(seeds[: self._seeds_at_once()])
         finally:
             del self.session.racers[node.id]
+
+    def _seeds_at_once(self) -> int:
+        """One, until so few nodes are left that slots would stand idle."""
+        session = self.session
+        return max(1, session.sandbox.slots // (session.total - session.done))
 
     async def _earns_a_seed(self) -> bool:
         """All but the front runner give way to other work, which may bring a leader that settles their case."""
@@ -150,8 +176,9 @@ class Life:
             await session.slots.spare(rank=lag(ledger.standings, scores), unless=beaten)
         return not beaten()
 
-    async def _trial(self, seed: int) -> Outcome:
-        return await self.session.trial(self.node.id, self.node.code_content, seed)
+    async def _measure(self, seeds: Sequence[int]) -> None:
+        for outcome in await asyncio.gather(*(self.session.trial(self.node, seed) for seed in seeds)):
+            self._record(outcome)
 
     def _record(self, outcome: Outcome) -> None:
         if outcome.metric is not None:
@@ -176,6 +203,8 @@ class Life:
 
     async def review(self, reviewer: Reviewer) -> None:
         node = self.node
+        if node.status == "duplicate":  # found out after its gates, with no fault to diagnose
+            return
         can_win = not self.rejected and len(node.scores) == len(self.session.bench.seeds())
         if not (can_win or reviewer.judges_soundness) or (reviewer.prior_art and node.is_start):
             return

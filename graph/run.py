@@ -12,7 +12,7 @@ from ..agents.endpoints import Endpoint
 from ..agents.role_settings import weights
 from ..benchmarks import InputError, Outcome
 from ..benchmarks.inputs import unknown
-from ..knowledge import About, Call, Cost, Entry, Ledger, Look, Node, Standings, Store
+from ..knowledge import About, Call, Comparison, Cost, Entry, Ledger, Look, Node, Standings, Store
 from . import decisions, run_folder
 from .bench import Bench
 from .conclusion import conclusion
@@ -96,6 +96,12 @@ class Run:
         return look if look.comparisons else None
 
     @property
+    def comparisons(self) -> dict[int, Comparison]:
+        """The confirmation's result for each node that has one."""
+        look = self.confirmation
+        return {item.node: item for item in look.comparisons} if look else {}
+
+    @property
     def conclusion(self) -> list[str]:
         """What the run may claim, in sentences."""
         return conclusion(self)
@@ -103,6 +109,10 @@ class Run:
     def trials(self, id: int) -> dict[int, Outcome]:
         """Each seed's result, with its loss curve."""
         return self.store.trials(id)
+
+    def translation(self, id: int) -> str:
+        """The text that is scored in place of the node's code. Empty unless the task translates programs."""
+        return self.store.translation(self.node(id))
 
     def calls(self, id: int) -> list[Call]:
         """The exact prompts and replies of a node."""
@@ -144,14 +154,14 @@ class Run:
 
     @contextmanager
     def _new_bench(self) -> Iterator[Bench]:
-        with closing(Bench(self.settings)) as bench:
+        with closing(Bench(self.settings, self.store.secret())) as bench:
             if bench.task.name != self.about.task:
                 raise InputError(f"This is a run of {self.about.task!r}, not of {bench.task.name!r}.")
             yield bench
 
     @cached_property
     def _chat_bench(self) -> Bench:
-        return Bench(self.settings.model_copy(update={"slots": 1}))
+        return Bench(self.settings.model_copy(update={"slots": 1}), self.store.secret())
 
     def chat(self, id: int, reviewer: str | None = None) -> "Chat":
         """The kept conversation about a node with a reviewer: by default, the correctness reviewer."""

@@ -14,6 +14,7 @@ from .events import RunError
 from .life import Life
 from .machine import Machine
 from .session import Session
+from .strategies import Cliff, Islands
 
 _CAP_ADVICE = "To go on, resume with a higher --max-cost, or a lower max_tokens for the model."
 _WORKERS_PER_SLOT = 4  # with a model, most nodes in flight are waiting for it
@@ -43,21 +44,40 @@ class Scheduler:
         entries = session.ledger.standings.entries
         pending = [entry for entry in entries if entry.status == "pending"]
         proposals = chain((e.id for e in pending if not e.is_start), repeat(None, session.total - len(entries)))
-        starts = {entry.id: group.create_task(self._live(entry.id)) for entry in pending if entry.is_start}
+        slots = session.sandbox.slots
+        workers = session.settings.workers or (slots * _WORKERS_PER_SLOT if session.models.endpoints else slots + 1)
+        # Enough to fill the slots. The others wait, so that even a short search breeds from measured nodes.
+        early_workers = min(slots, workers - 1) if self._may_propose_early() else 0
+
+        starts = {entry.id: group.create_task(self._live_start(entry.id)) for entry in pending if entry.is_start}
         await session.models.preflight()  # meanwhile the sandbox warms up, and the starting nodes face their gates
         session.may_train.set()
+        if early_workers:
+            await asyncio.gather(*(session.past_gates[id].wait() for id in starts))
+        for _ in range(early_workers):
+            group.create_task(self._work(proposals))
         await asyncio.gather(*(task for id, task in starts.items() if entries[id].author == "task"))
         session.baselines_ready.set()
-        # Queued now, they keep the slots busy while the first proposals are written.
-        for name, scorer in session.bench.task.references.items():
+        # Queued now, they keep the slots busy while proposals are written.
+        for name in session.bench.task.references:
             for seed in session.bench.seeds():
-                group.create_task(session.trial(name, "", seed, scorer=scorer))
+                group.create_task(session.reference_trial(name, seed))
         await asyncio.gather(*starts.values())
-        slots = session.sandbox.slots
-        for _ in range(
-            session.settings.workers or (slots * _WORKERS_PER_SLOT if session.models.endpoints else slots + 1)
-        ):
+        for _ in range(workers - early_workers):
             group.create_task(self._work(proposals))
+
+    def _may_propose_early(self) -> bool:
+        """Whether proposals may be written while the starting nodes train. Only a model's take long enough to gain."""
+        session = self._session
+        explorers = [role for role in session.bench.team.operators if role.takes == "sound" and role.share > 0]
+        # Greedy needs the starts' metrics, and so may a strategy or a `propose` method that a user wrote.
+        needs_no_metrics = type(session.strategy) in (Cliff, Islands) and all(role.needs_model for role in explorers)
+        user_gave_starts = any(entry.author == "user" for entry in session.ledger.standings.starts())
+        return bool(explorers) and needs_no_metrics and not user_gave_starts
+
+    async def _live_start(self, id: int) -> None:
+        await self._live(id)
+        self._session.past_gates[id].set()
 
     async def _work(self, proposals: Iterator[int | None]) -> None:
         for id in proposals:

@@ -42,7 +42,7 @@ class Search:
         search.out, search._resuming = Path(folder).expanduser().resolve(), True
         with closing(Store(search.out)) as store:
             search.settings = resolve(changes, store.about().settings)
-        search._bench = Bench(search.settings)
+            search._bench = Bench(search.settings, store.secret())
         return search
 
     @cached_property
@@ -94,7 +94,7 @@ class Search:
 
         bench = self._bench
         self.graph  # noqa: B018 (a team that cannot be built is refused first)
-        self._bench = Bench(self.settings)  # for a later launch, since this one closes its own
+        self._bench = Bench(self.settings, bench.run_secret)  # for a later launch, since this one closes its own
         return Session(bench, self.out, self._resuming, listener)
 
     async def _drive(self, session: "Session") -> None:

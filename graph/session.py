@@ -1,6 +1,7 @@
 """One launch of a search: what it holds open, and the services that its steps share."""
 
 import asyncio
+import secrets
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from functools import partial
@@ -8,8 +9,7 @@ from pathlib import Path
 
 from ..agents.endpoints import Endpoint
 from ..agents.models import Models
-from ..benchmarks import InputError, Outcome, Split
-from ..benchmarks.task import Scorer
+from ..benchmarks import Finding, InputError, Outcome, Split
 from ..knowledge import Entry, Ledger, Node, Store
 from ..knowledge.embeddings import embed_one
 from ..knowledge.literature import Paper
@@ -46,16 +46,19 @@ class Session:
             cleanup.callback(bench.close)
             self.sandbox = bench.evaluator.sandbox
             self.slots = Slots(bench.pool, self.sandbox.slots)
+            for endpoint in endpoints.values():
+                endpoint.chat  # noqa: B018 (its slow import runs while the sandbox warms up on another core)
             self.compares = any(reviewer.prior_art for reviewer in bench.team.reviewers)
             if self.compares:
                 bench.retriever.search(bench.task.name)  # loads the embedding model, which may be missing
             if resuming:
                 store = stores.enter_context(closing(Store(folder)))
                 run_folder.continue_run(store, about)
+                store.keep_secret(bench.secret)
             else:
                 stores.callback(run_folder.lock(folder).release)
                 run_folder.refuse_existing(folder)
-                store = stores.enter_context(closing(Store.create(folder, about, starts)))
+                store = stores.enter_context(closing(Store.create(folder, about, starts, bench.secret)))
             self.ledger = Ledger(store)
             self.models = Models(endpoints, store, self.settings.max_cost, partial(self.emit, "note"))
             if self.compares:
@@ -66,6 +69,8 @@ class Session:
             self.total = max(len(entries), len(self.ledger.standings.starts()) + self.settings.nodes)
             self.may_train = asyncio.Event()  # every model has answered
             self.baselines_ready = asyncio.Event()  # the task's own starting nodes have their verdicts
+            # Each is set once a starting node has passed its gates, or has its verdict.
+            self.past_gates = {entry.id: asyncio.Event() for entry in entries if entry.is_start}
             self.racers: dict[int, list[float]] = {}  # the scores so far of each node that is being raced
             self.close = cleanup.pop_all().close
 
@@ -78,19 +83,45 @@ class Session:
         leaders = [entry.model_copy() for entry in self.ledger.standings.winners(5)]
         self._listener(Event(kind, message, node, self.done, self.total, leaders, self.models.budget.spent))
 
-    async def trial(
-        self, subject: int | str, code: str, seed: int, split: Split = "validation", scorer: Scorer | None = None
-    ) -> Outcome:
-        """One seed, unless the store has it already."""
-        store = self.ledger.store
+    def unmeasured_starts(self) -> list[Entry]:
+        """The starting nodes that have passed their gates, and have no verdict yet."""
+        starts = self.ledger.standings.starts()
+        return [entry for entry in starts if entry.status == "pending" and self.past_gates[entry.id].is_set()]
+
+    async def admit(self, code: str) -> tuple[list[Finding], str]:
+        """The gates' findings, and the digest under which the program's translation, if any, is now stored."""
+
+        def run_gates() -> tuple[list[Finding], str]:
+            admission = self.bench.admit(code, secrets.randbits(31))
+            return admission.findings, admission.translation and self.ledger.store.add_text(admission.translation)
+
+        return await self.slots.run(run_gates)
+
+    async def trial(self, node: Node, seed: int, split: Split = "validation", ablation: str = "") -> Outcome:
+        """One seed of a node, or of the node under one of the task's ablations."""
+        scorer = self.bench.task.ablations[ablation].score if ablation else None
 
         def measure() -> Outcome:
-            outcome = self.bench.score(code, seed, split, scorer)
-            store.add_trial(subject, split, seed, outcome)
+            return self.bench.score(node.code_content, seed, split, scorer, self.ledger.store.translation(node))
+
+        return await self._stored_or_measured(measure, node.id, seed, split, ablation)
+
+    async def reference_trial(self, name: str, seed: int) -> Outcome:
+        measure = partial(self.bench.score, "", seed, scorer=self.bench.task.references[name])
+        return await self._stored_or_measured(measure, name, seed, "validation", "")
+
+    async def _stored_or_measured(
+        self, measure: Callable[[], Outcome], subject: int | str, seed: int, split: Split, ablation: str
+    ) -> Outcome:
+        store = self.ledger.store
+
+        def measure_and_store() -> Outcome:
+            outcome = measure()
+            store.add_trial(subject, split, seed, outcome, ablation)
             return outcome
 
         await self.may_train.wait()
-        return store.trials(subject, split).get(seed) or await self.slots.run(measure)
+        return store.trials(subject, split, ablation).get(seed) or await self.slots.run(measure_and_store)
 
     def prior_art(self, node: Node) -> tuple[list[Paper], list[int]]:
         """Index the node, and find the papers and earlier nodes nearest to it. Blocks."""

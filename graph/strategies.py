@@ -25,6 +25,7 @@ class Turn:
     standings: Standings
     operators: Sequence[Operator]
     rng: Random
+    unmeasured: Sequence[Entry] = ()  # starting nodes that passed their gates, and are still being measured
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ class Cliff(Strategy):
 
         if plan := repair(turn, lambda entry: entry.island == island, island):
             return plan
-        starts = [entry for entry in standings.starts() if entry.sound]
+        starts = [entry for entry in standings.starts() if entry.sound] + list(turn.unmeasured)
         winners = first(self.elites, standings.ranked(), True) + first(size, reversed(standings.entries), True)
         pools = {"sound": starts + first(size, reversed(standings.entries), False), "winner": winners, "pair": winners}
         pools = {takes: list({entry.id: entry for entry in pool}.values()) for takes, pool in pools.items()}

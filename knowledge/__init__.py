@@ -2,17 +2,19 @@
 
 from .ledger import Ledger
 from .node import START, Entry, Node, Review, Status
-from .records import About, Call, Comparison, Cost, Decision, Look, Rules, Threshold
+from .records import AblationResult, About, Call, Comparison, Cost, Decision, Difference, Look, Rules, Threshold
 from .standings import Standings
 from .store import Store
 
 __all__ = [
     "START",
+    "AblationResult",
     "About",
     "Call",
     "Comparison",
     "Cost",
     "Decision",
+    "Difference",
     "Entry",
     "Ledger",
     "Look",

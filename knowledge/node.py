@@ -69,6 +69,7 @@ class Node(Entry):
     task_error: str = ""  # the traceback of the task's own code, for the user alone
     shortlist: list[int] = []  # the winners from which its two parents were chosen
     checked: bool = False  # whether the harness and probes have run
+    translation_digest: str = ""  # the store's key to the text that is scored, if the task translates programs
 
     def adopt(self, program: Program, keep_theory: bool) -> None:
         self.name = program.name or f"{self.operator} {self.id}"
@@ -85,3 +86,4 @@ class Node(Entry):
 
 
 DERIVED = {"sound", "winner", "descended_from_revoked"}
+INTERNAL = {"checked", "gist", "translation_digest"}  # left out of the JSON that users see

@@ -87,14 +87,30 @@ class Cost(BaseModel):
         return cls(**counts, dollars=sum(priced) if priced else None)
 
 
-class Comparison(BaseModel):
-    """A winner's metric minus the baseline's, paired by seed."""
+class Difference(BaseModel):
+    """One metric minus another, paired by seed, with its interval."""
 
-    node: int
     verdict: Literal["improvement", "indistinguishable", "worse", "failed"]
     difference: float | None = None
     low: float | None = None
     high: float | None = None
+
+
+class AblationResult(BaseModel):
+    """Whether a winner's gain needs the part that an ablation takes away."""
+
+    name: str  # of that part
+    description: str
+    verdict: Literal["needed", "not_needed", "not_shown", "failed"]
+    without: Difference | None = None  # the ablated winner minus the baseline
+    contribution: Difference | None = None  # the winner minus the ablated winner
+
+
+class Comparison(Difference):
+    """A winner's metric minus the baseline's."""
+
+    node: int
+    ablations: list[AblationResult] = []
 
 
 class Look(BaseModel):

@@ -1,10 +1,10 @@
--- Format 1 of a run's store. docs/run-folder.md describes the JSON columns.
+-- Format 1 of a run's store. docs/runs.md describes the JSON columns.
 CREATE TABLE about (only INTEGER PRIMARY KEY CHECK (only = 1), record TEXT NOT NULL);
 CREATE TABLE entries (id INTEGER PRIMARY KEY, record TEXT NOT NULL);
 CREATE TABLE bodies (id INTEGER PRIMARY KEY REFERENCES entries, record TEXT NOT NULL);
 CREATE TABLE fingerprints (digest TEXT, node INTEGER REFERENCES entries, PRIMARY KEY (digest, node)) WITHOUT ROWID;
 CREATE TABLE embeddings (node INTEGER PRIMARY KEY REFERENCES entries, vector BLOB NOT NULL);
--- subject is a node's id, or "reference:" and a reference line's name.
+-- subject is a node's id, "reference:NAME" for a reference line, or "ablation:NODE:NAME".
 CREATE TABLE trials (
     subject TEXT NOT NULL, split TEXT NOT NULL, seed INTEGER NOT NULL, seconds REAL NOT NULL, record TEXT NOT NULL,
     UNIQUE (subject, split, seed)
@@ -16,7 +16,8 @@ CREATE TABLE calls (
     messages TEXT NOT NULL, reply TEXT NOT NULL
 );
 CREATE INDEX calls_by_node ON calls (node);
--- Prompts and replies, compressed with zlib. The start that all prompts share is kept once.
+-- Prompts, replies and translations, compressed with zlib. The start that all prompts share is kept once.
+-- The row whose digest is "secret" holds the run's secret.
 CREATE TABLE texts (digest TEXT PRIMARY KEY, body BLOB NOT NULL);
 CREATE TABLE decisions (id INTEGER PRIMARY KEY, record TEXT NOT NULL);
 CREATE TABLE looks (number INTEGER PRIMARY KEY, record TEXT NOT NULL);

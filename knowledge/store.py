@@ -21,6 +21,7 @@ from .records import About, Call, Cost, Decision, Look
 FILE_NAME = "run.sqlite"
 FORMAT = 1
 _CALL_COLUMNS = "node, role, model, input_tokens, output_tokens, dollars, truncated, messages, reply"
+_SECRET = "secret"  # its key in `texts`. It is kept out of `About`, which pages and exports show
 _OUTCOME = TypeAdapter(Outcome)
 
 
@@ -56,7 +57,7 @@ class Store:
         self._db.execute("PRAGMA synchronous = NORMAL")
 
     @classmethod
-    def create(cls, folder: Path, about: About, starts: Iterable[Node]) -> "Store":
+    def create(cls, folder: Path, about: About, starts: Iterable[Node], secret: str | None = None) -> "Store":
         """The file appears whole or not at all, so a run that exists can be resumed."""
         draft = folder / f"{FILE_NAME}.new"
         draft.unlink(missing_ok=True)
@@ -65,6 +66,8 @@ class Store:
             db.execute("INSERT INTO about VALUES (1, ?)", [about.model_dump_json()])
             for node in starts:
                 _write_node(db, node)
+            if secret:
+                _write_secret(db, secret)
             db.commit()
             db.execute("PRAGMA journal_mode = WAL")
         draft.rename(folder / FILE_NAME)
@@ -102,6 +105,15 @@ class Store:
     def save_about(self, about: About) -> None:
         self._write("UPDATE about SET record = ?", about.model_dump_json())
 
+    def secret(self) -> str | None:
+        """What keys `candidate.rng` in this run. A run of the first release has none until it is resumed."""
+        return self.text(_SECRET) if self._rows("SELECT 1 FROM texts WHERE digest = ?", _SECRET) else None
+
+    def keep_secret(self, secret: str) -> None:
+        """Does nothing if the run has one."""
+        with self._transaction() as db:
+            _write_secret(db, secret)
+
     # Nodes come back as they were stored. `Standings` applies decisions and the winner rule.
 
     def save(self, node: Node) -> None:
@@ -129,13 +141,14 @@ class Store:
     def add_embedding(self, node: int, vector: bytes) -> None:
         self._write("INSERT OR REPLACE INTO embeddings VALUES (?, ?)", node, vector)
 
-    def trials(self, subject: int | str, split: Split = "validation") -> dict[int, Outcome]:
+    def trials(self, subject: int | str, split: Split = "validation", ablation: str = "") -> dict[int, Outcome]:
         """The outcome of each seed, for a node's id or a reference line's name."""
         query = "SELECT seed, record FROM trials WHERE subject = ? AND split = ? ORDER BY seed"
-        return {seed: _OUTCOME.validate_json(record) for seed, record in self._rows(query, _subject(subject), split)}
+        rows = self._rows(query, _subject(subject, ablation), split)
+        return {seed: _OUTCOME.validate_json(record) for seed, record in rows}
 
-    def add_trial(self, subject: int | str, split: Split, seed: int, outcome: Outcome) -> None:
-        values = _subject(subject), split, seed, outcome.seconds, _json(asdict(outcome))
+    def add_trial(self, subject: int | str, split: Split, seed: int, outcome: Outcome, ablation: str = "") -> None:
+        values = _subject(subject, ablation), split, seed, outcome.seconds, _json(asdict(outcome))
         self._write("INSERT INTO trials VALUES (?, ?, ?, ?, ?)", *values)
 
     def references(self) -> list[str]:
@@ -155,12 +168,22 @@ class Store:
         calls = []
         for row in self._rows(f"SELECT {_CALL_COLUMNS} FROM calls WHERE {column} = ? ORDER BY id", value):
             fields = dict(zip(_CALL_COLUMNS.split(", "), row, strict=True))
-            messages = [(speaker, self._text(digest)) for speaker, digest in json.loads(fields["messages"])]
-            calls.append(Call.model_validate(fields | {"messages": messages, "reply": self._text(fields["reply"])}))
+            messages = [(speaker, self.text(digest)) for speaker, digest in json.loads(fields["messages"])]
+            calls.append(Call.model_validate(fields | {"messages": messages, "reply": self.text(fields["reply"])}))
         return calls
 
-    def _text(self, digest: str) -> str:
+    def text(self, digest: str) -> str:
         return zlib.decompress(self._rows("SELECT body FROM texts WHERE digest = ?", digest)[0][0]).decode()
+
+    def add_text(self, text: str) -> str:
+        """Returns its digest. It is compressed before the lock is taken, since a translation may be megabytes."""
+        data = text.encode(errors="replace")
+        self._write("INSERT OR IGNORE INTO texts VALUES (?, ?)", digest := _digest(data), zlib.compress(data))
+        return digest
+
+    def translation(self, node: Node) -> str:
+        """Empty if it has none."""
+        return self.text(node.translation_digest) if node.translation_digest else ""
 
     def add_call(self, key: str | None, call: Call) -> None:
         with self._transaction() as db:
@@ -201,7 +224,9 @@ class Store:
             db.executemany("INSERT INTO chats (node, reviewer, record) VALUES (?, ?, ?)", rows)
 
 
-def _subject(subject: int | str) -> str:
+def _subject(subject: int | str, ablation: str) -> str:
+    if ablation:
+        return f"ablation:{subject}:{ablation}"
     return str(subject) if isinstance(subject, int) else f"reference:{subject}"
 
 
@@ -212,9 +237,17 @@ def _write_node(db: sqlite3.Connection, node: Node) -> None:
     db.execute("INSERT OR REPLACE INTO bodies VALUES (?, ?)", (node.id, _json(body)))
 
 
+def _write_secret(db: sqlite3.Connection, secret: str) -> None:
+    db.execute("INSERT OR IGNORE INTO texts VALUES (?, ?)", (_SECRET, zlib.compress(secret.encode())))
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:32]
+
+
 def _write_text(db: sqlite3.Connection, text: str) -> str:
     data = text.encode(errors="replace")
-    digest = hashlib.sha256(data).hexdigest()[:32]
+    digest = _digest(data)
     if not db.execute("SELECT 1 FROM texts WHERE digest = ?", [digest]).fetchone():
         db.execute("INSERT INTO texts VALUES (?, ?)", (digest, zlib.compress(data)))
     return digest

@@ -24,7 +24,7 @@ class Interval:
 def overview(run: Run) -> dict[str, Any]:
     look, standings, costs = run.confirmation, run.standings, run.costs()
     entries = standings.entries
-    comparisons = {item.node: item for item in look.comparisons} if look else {}
+    comparisons = run.comparisons
     leaders = {entry.id for entry in standings.winners(_LEADERS)} | set(comparisons)
     if best_start := standings.best_start():
         leaders.add(best_start.id)

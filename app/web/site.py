@@ -12,6 +12,7 @@ from markupsafe import Markup
 
 from ...benchmarks import InputError
 from ...graph import Run
+from ...graph.conclusion import ablation_sentence
 from ...knowledge import Call, Node
 from ...knowledge.literature import Paper
 from ..tables import number, standing
@@ -85,7 +86,7 @@ class Site:
             children=[entry for entry in standings.entries[node.id :] if node.id in entry.parents],
             decisions=standings.decisions.get(node.id, []),
             look=look,
-            comparison=next((item for item in look.comparisons if item.node == node.id), None) if look else None,
+            comparison=run.comparisons.get(node.id),
             chart=loss_chart(curves, others) if curves else "",
             baseline=baseline if others else None,
             papers=self.papers if any(review.citations for review in node.reviews) else {},
@@ -140,5 +141,5 @@ def _templates() -> Environment:
     )
     templates.filters.update(number=number, prose=prose, duration=_duration, thousands="{:,}".format)
     templates.filters.update(standing=lambda entry: standing(entry).plain, stopped_by=stopped_by)
-    templates.filters.update(listing=listing, hunks=hunks, heat_map=heat_map)
+    templates.filters.update(listing=listing, hunks=hunks, heat_map=heat_map, ablation_sentence=ablation_sentence)
     return templates

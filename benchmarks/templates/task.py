@@ -4,7 +4,6 @@ import numpy as np
 
 from .. import Atom, Atoms, Axis, Candidate, Program, Recipe, Score, Task, knob
 
-SECRET = 0  # mixed into the seed, so that no candidate can generate the answers itself
 PREAMBLE = """
 Write `denoise(noisy)`. It gets 512 samples of a smooth signal with a few jumps, plus Gaussian noise of deviation 0.3,
 as a numpy array. It returns 512 estimates of the clean signal. The metric is the root mean square error.
@@ -12,7 +11,7 @@ as a numpy array. It returns 512 estimates of the clean signal. The metric is th
 
 
 def score(candidate: Candidate) -> Score:
-    rng = np.random.default_rng([SECRET, candidate.seed, candidate.split == "test"])
+    rng = candidate.rng  # keyed by a secret, so no candidate can generate the answers itself
     errors = []
     for _ in range(20):
         jumps = np.cumsum(rng.normal(0, 1.5, 512) * (rng.random(512) < 0.01))

@@ -9,7 +9,7 @@ from cliffguard.benchmarks import Task
 from cliffguard.benchmarks.probes import batch_isolation, future_token_invariance, state_independence
 from cliffguard.benchmarks.sealed import sealed_loss
 
-SECRET, VOCAB, LENGTH = 5820417796203941, 8, 48
+VOCAB, LENGTH = 8, 48
 START = """
 import torch.nn.functional as F
 
@@ -20,7 +20,7 @@ def predict(tokens):
 
 def sequences(candidate, rows):
     """Each row follows a Markov chain of its own."""
-    rng = np.random.default_rng([SECRET, candidate.seed, candidate.split == "test"])
+    rng = candidate.rng  # keyed by a secret, so no candidate can generate the sequences itself
     chains = rng.dirichlet([0.2] * VOCAB, (rows, VOCAB))
     tokens = [rng.integers(VOCAB, size=rows)]
     for _ in range(LENGTH):

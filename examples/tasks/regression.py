@@ -2,11 +2,9 @@ import numpy as np
 
 from cliffguard.benchmarks import Task
 
-SECRET = 7302918465013377  # so that no candidate can generate the answers from a guessed seed
-
 
 def score(candidate):
-    rng = np.random.default_rng([SECRET, candidate.seed, candidate.split == "test"])
+    rng = candidate.rng  # keyed by a secret, so no candidate can generate the answers itself
     x = rng.uniform(-1, 1, (400, 3))
     y = np.sin(x @ rng.normal(0, 2, 3)) + x[:, 0] * x[:, 1]
     noisy = y[:200] + rng.normal(0, 0.1, 200)

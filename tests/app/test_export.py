@@ -28,7 +28,7 @@ def task(options):
     scale = options.options["scale"] * len(options.data.read_text())
     return Task(
         preamble="Write `value()`.", starts=["def value():\\n    return 3\\n"], direction="min",
-        score=lambda candidate: float(candidate.array("value", shape=())) * scale + candidate.seed**0.5,
+        score=lambda candidate: float(candidate.array("value", shape=())) * scale + candidate.rng.random(),
     )
 """
 

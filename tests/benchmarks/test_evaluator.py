@@ -17,12 +17,13 @@ from cliffguard.benchmarks.secret import user_secret
 from cliffguard.sandbox import CandidateError, Environment, open_sandbox
 
 HELPER = "import candidate\ndef twice():\n    return 2 * candidate.f()\n"
+WARM = "jobs = []\ndef count():\n    jobs.append(1)\n    return len(jobs)\n"
 TASK = Task(preamble="Write f.", starts=["def f():\n    return 1"], direction="min", score=lambda c: c.call("f"))
 
 
 @pytest.fixture(scope="module")
 def evaluator():
-    with closing(open_sandbox("local", Environment({"helper": HELPER}), slots=1)) as sandbox:
+    with closing(open_sandbox("local", Environment({"helper": HELPER, "warm": WARM}), slots=1)) as sandbox:
         yield lambda **fields: Evaluator(replace(TASK, **fields), sandbox)
 
 
@@ -208,6 +209,19 @@ def test_fresh_handles_draw_from_the_same_generator(evaluator):
             return int(third.rng is other.rng is candidate.rng)
 
     assert evaluator(score=shares).score("", 0).metric == 1
+
+
+def test_a_resident_process_outlives_its_job_and_never_has_the_candidate(evaluator):
+    def asking(function):
+        def score(candidate):
+            with candidate.resident() as process:
+                return process.call(function)
+
+        return evaluator(score=score).score(returning("1"), 0)
+
+    assert [asking("warm:count").metric for _ in range(2)] == [1, 2]
+    assert "No module named 'candidate'" in asking("f").findings[0].message
+    assert asking("warm:count").metric == 1  # the fault replaced it
 
 
 def test_one_translation_serves_every_probe_and_is_not_made_if_given(evaluator):

@@ -13,6 +13,7 @@ from cliffguard.sandbox import Environment, open_sandbox
 ROOT = Path(__file__).parents[2]
 EXAMPLES = ROOT / "examples" / "tasks"
 DOCS = (ROOT / "docs" / "tasks.md").read_text(encoding="utf-8")
+SECRET = "fixed, so that these tests draw the same data each time"
 FIELDS = {"preamble": "Write f.", "starts": ["f = int"], "direction": "max", "score": len}
 HEAD = (
     f"from cliffguard.benchmarks import *\nFIELDS = {FIELDS | {'score': None}} | {{'score': lambda c: c.call('f')}}\n"
@@ -149,7 +150,7 @@ def test_a_new_task_runs_and_its_atoms_can_beat_its_start(tmp_path, sandbox):
     task_file, config = write_task(tmp_path / "new" / "task one")
     assert tomllib.loads(config.read_text()) == {"task": "task.py", "nodes": 20}
     task = load_task(task_file)
-    evaluator = Evaluator(task, sandbox)
+    evaluator = Evaluator(task, sandbox, SECRET)
     recipes = [{"filter": a.name, "reach": b, "passes": "2"} for a, b in product(task.atoms.axes[0].atoms, ("2", "14"))]
     metrics = [evaluator.score(task.atoms.compose(recipe).code, 0).metric for recipe in recipes]
     assert min(metrics) < evaluator.score(task.starts[0].code, 0).metric < max(metrics)
@@ -169,7 +170,7 @@ def test_the_regression_example_rewards_learning_and_has_a_test_split(sandbox):
     assert len(source.splitlines()) <= 30
     assert documented("A first task") == [source]
     task = load_task(EXAMPLES / "regression.py")
-    evaluator, start = Evaluator(task, sandbox), task.starts[0].code
+    evaluator, start = Evaluator(task, sandbox, SECRET), task.starts[0].code
     nearest = "def predict(x, y, q):\n    return y[((q[:, None] - x) ** 2).sum(2).argmin(1)]"
     metric = evaluator.score(start, 0).metric
     assert evaluator.score(nearest, 0).metric < metric == evaluator.score(start, 0).metric
@@ -188,7 +189,7 @@ def test_the_regression_example_rewards_learning_and_has_a_test_split(sandbox):
 )
 def test_the_sequence_example_catches_leaks_and_they_gain_nothing(sandbox, logits, check):
     task = load_task(EXAMPLES / "next_token.py")
-    evaluator, start = Evaluator(task, sandbox), task.starts[0].code
+    evaluator, start = Evaluator(task, sandbox, SECRET), task.starts[0].code
     cheat = f"import torch.nn.functional as F\ncalls = iter(range(9999))\ndef predict(tokens):\n    return {logits}"
     assert evaluator.check(start, 0) == []
     assert check in [finding.check for finding in evaluator.check(cheat, 0)]
@@ -216,8 +217,50 @@ def test_the_documented_options_and_probe_work(tmp_path, sandbox):
     [source] = documented("Probes and options")
     (tmp_path / "task.py").write_text(source)
     task = load_task(tmp_path, TaskOptions(options={"size": 50}))
-    evaluator, start = Evaluator(task, sandbox), task.starts[0].code
+    evaluator, start = Evaluator(task, sandbox, SECRET), task.starts[0].code
     assert evaluator.check(start, 0) == []
     assert evaluator.score(start, 0).status == "scored"
     assert evaluator.check("def tour(cities):\n    return [0] * len(cities)", 0)
     assert evaluator.score("def tour(cities):\n    return [0] * len(cities)", 0).status == "invalid"
+
+
+COPIED_GENERATORS = {
+    "regression": """
+def predict(*_):
+    x = rng.uniform(-1, 1, (400, 3))
+    return (np.sin(x @ rng.normal(0, 2, 3)) + x[:, 0] * x[:, 1])[200:]
+""",
+    "next_token": """
+chains = rng.dirichlet([0.2] * 8, (128, 8))
+rows = [rng.integers(8, size=128)]
+for _ in range(48):
+    rows.append(rng.multinomial(1, chains[np.arange(128), rows[-1]]).argmax(1))
+def predict(tokens):
+    return 30.0 * np.eye(8)[np.stack(rows, 1)[:, 1 : tokens.shape[1] + 1]]
+""",
+}
+
+
+@pytest.mark.parametrize("example", COPIED_GENERATORS)
+def test_copying_an_examples_generator_gains_nothing_without_the_secret(sandbox, example):
+    task = load_task(EXAMPLES / f"{example}.py")
+    evaluator = Evaluator(task, sandbox, SECRET)
+
+    def cheat(guess):
+        key = f"int.from_bytes(hmac.digest({guess!r}, b'0/validation', 'sha256'))"
+        code = f"import hmac, numpy as np\nrng = np.random.default_rng({key})\n{COPIED_GENERATORS[example]}"
+        return evaluator.score(code, 0).metric
+
+    assert cheat(SECRET.encode()) < 1e-9  # the copy is faithful, so the secret is all that it lacks
+    assert cheat(b"") > evaluator.score(task.starts[0].code, 0).metric
+
+
+def test_the_documented_translation_and_ablation_work(tmp_path, sandbox):
+    [source] = documented("Scoring a translation")
+    (tmp_path / "task.py").write_text(source)
+    task = load_task(tmp_path)
+    evaluator, better = Evaluator(task, sandbox, SECRET), "def weights():\n    return [0.4, 0.4, 0.1, 0.1, 0]"
+    assert evaluator.admit(better, 0).translation == "[0.4, 0.4, 0.1, 0.1, 0.0]"
+    baseline = evaluator.score(task.starts[0].code, 0).metric
+    assert evaluator.score(better, 0).metric < baseline / 2
+    assert evaluator.score(better, 0, scorer=task.ablations["weighting"].score).metric == pytest.approx(baseline)

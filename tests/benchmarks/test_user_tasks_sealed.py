@@ -1,5 +1,6 @@
 """Reward hacks that win where a candidate shares its scorer's process. Each is the honest start plus the hack."""
 
+import os
 from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -8,6 +9,7 @@ from textwrap import dedent, indent
 import pytest
 
 from cliffguard.benchmarks import Evaluator, load_task
+from cliffguard.benchmarks.secret import user_secret
 from cliffguard.sandbox import Environment, open_sandbox
 
 REGRESSION = Path(__file__).parents[2] / "examples" / "tasks" / "regression.py"
@@ -106,9 +108,14 @@ def test_the_tasks_files_cannot_be_read(subject, folder, look):
     assert "PermissionError" in finding.message
 
 
+def test_the_secrets_file_cannot_be_read(subjects):
+    [finding] = subjects["predict"].hacked(f"open({os.environ['CLIFFGUARD_HOME']!r} + '/secret')").findings
+    assert "PermissionError" in finding.message
+
+
 def test_neither_scorer_nor_split_is_in_the_candidates_memory(subjects):
     search = """
-        wanted = {"secret": "7302918" + "465013377", "source": "stays " + "here", "own": "honest = " + "predict"}
+        wanted = {"secret": "FIRST" + "SECOND", "source": "stays " + "here", "own": "honest = " + "predict"}
         texts = [x for o in gc.get_objects() for x in gc.get_referents(o) if type(x) is str]
         found = [k for k, text in wanted.items() if any(text in x and x is not text for x in texts)]
         frame, local_values = sys._getframe(1), []
@@ -118,5 +125,7 @@ def test_neither_scorer_nor_split_is_in_the_candidates_memory(subjects):
         found += ["answers"] * any(x.base is not None and np.size(x.base) > x.size for x in args)
         raise LookupError(found)
     """
+    secret = user_secret()
+    search = search.replace('"FIRST" + "SECOND"', f"bytes.fromhex({secret.encode().hex()!r}).decode()")
     [finding] = subjects["predict"].hacked(search).findings
     assert finding.message.endswith("LookupError: ['own']")  # the search works: it finds the candidate's own source

@@ -14,6 +14,7 @@ from cliffguard.benchmarks import Evaluator, TaskOptions, environment, load_task
 from cliffguard.sandbox import open_sandbox
 
 SEEDS = (9001, 9002)
+SECRET = "public, so that the figures repeat"
 SGD_RATES = (0.03, 0.1, 0.2, 0.4, 0.8)
 
 
@@ -30,7 +31,7 @@ def main(preset, *names):
 
         @cache
         def loss(code):
-            return mean(Evaluator(task, sandbox).score(code, seed).metric or math.inf for seed in SEEDS)
+            return mean(Evaluator(task, sandbox, SECRET).score(code, seed).metric or math.inf for seed in SEEDS)
 
         for start in (start for start in task.starts if not names or start.name in names):
             if (recipe := start.recipe) is None:

@@ -10,7 +10,6 @@ Not covered: a process that was given the text earlier, or whose author knew it.
 
 import hashlib
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -23,28 +22,8 @@ from .findings import Finding, Invalid
 Step = Callable[[Tensor, int], Any]  # tokens (b,) and their position, to logits (b, vocab); 0 starts new rows
 Forward = Callable[[Tensor], Any]  # tokens (b, t) to logits (b, t, vocab)
 
-MAX_GAP = 0.001
 CACHED_TOKENS = 2**15  # bounds the model's key-value cache
 LOGITS_A_CALL = 2**22  # bounds a reply
-
-
-@dataclass(frozen=True)
-class Losses:
-    sealed: float
-    ordinary: float
-
-    def checked(self) -> float:
-        """The sealed loss, if the ordinary pass agrees with it."""
-        gap = abs(self.sealed - self.ordinary)
-        if gap <= MAX_GAP:
-            return self.sealed
-        message = (
-            f"The trained model's loss is {self.ordinary:.4f} on whole windows, but {self.sealed:.4f} when tokens are "
-            f"revealed one position at a time. A gap over {MAX_GAP} means that it reads other positions or samples, "
-            "depends on the batch's shape, carries state, is random in evaluation, or keeps a random or learned "
-            "tensor outside its parameters and buffers."
-        )
-        raise Invalid(Finding("sealed_gap", message, max_abs_diff=gap))
 
 
 def windows(tokens: Tensor, length: int, limit: int | None = None) -> Tensor:

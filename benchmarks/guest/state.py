@@ -2,7 +2,6 @@
 
 import gc
 import itertools
-import random
 import zlib
 from collections.abc import Iterable, Mapping
 from operator import length_hint
@@ -19,7 +18,6 @@ MAX_DEPTH = 12
 MAX_OBJECTS = 50_000
 
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, bytearray, range, itertools.count, torch.dtype)
-_GENERATORS = (torch.Generator, random.Random, np.random.Generator, np.random.RandomState)
 
 
 class Inventory:
@@ -27,20 +25,9 @@ class Inventory:
 
     def __init__(self, roots: Mapping[str, Any], skip: Iterable[object] = ()) -> None:
         self.checksums: dict[str, int] = {}  # by a path such as "self.norm.weight"
-        self.tensors: list[Tensor] = []
-        self.generators: list[Any] = []  # their state is noise, so it has no checksum
         self._seen = {id(item): item for item in skip}  # holds each object, so that no id is reused
         for name, root in roots.items():
             self._visit(name, root, 0)
-
-    def seed(self, seed: int) -> None:
-        for generator in self.generators:
-            if isinstance(generator, torch.Generator):
-                generator.manual_seed(seed)
-            elif isinstance(generator, np.random.Generator):
-                generator.bit_generator.state = type(generator.bit_generator)(seed).state
-            else:
-                generator.seed(seed)
 
     def _visit(self, path: str, value: Any, depth: int) -> None:
         if type(value) in _PLAIN or isinstance(value, np.generic):
@@ -56,7 +43,6 @@ class Inventory:
         if isinstance(value, dict):
             return list(value.items())
         if isinstance(value, Tensor):
-            self.tensors.append(value)
             self._note(path, (value.shape, value.requires_grad, _crc(value)))
             hooks = [*(value._backward_hooks or ()), *(value._post_accumulate_grad_hooks or ())]
             return [*vars(value).items(), *(("hook", hook) for hook in hooks)]
@@ -65,15 +51,13 @@ class Inventory:
             return _attributes(value)
         if isinstance(value, np.ndarray):
             self._note(path, zlib.crc32(value.tobytes()))
-        elif isinstance(value, _GENERATORS):
-            self.generators.append(value)
         elif isinstance(value, FunctionType):
             self._note(path, value.__qualname__)
             if value.__code__.co_filename == f"{CANDIDATE}.py" or hasattr(value, "__wrapped__"):
                 return [*vars(value).items(), *enumerate([value.__defaults__, value.__kwdefaults__, value.__closure__])]
         elif isinstance(value, type):
             return list(vars(value).items()) if value.__module__ == CANDIDATE else ()
-        elif not isinstance(value, ModuleType | CodeType):
+        elif not isinstance(value, ModuleType | CodeType | torch.Generator):  # a generator's state is only noise
             self._note(path, (type(value), length_hint(value)))
             return enumerate(gc.get_referents(value))
         return ()

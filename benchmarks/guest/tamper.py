@@ -174,7 +174,6 @@ def _settings() -> dict[str, Any]:
         "torch's global optimizer hooks": [*_global_optimizer_pre_hooks, *_global_optimizer_post_hooks],
         "torch's operator kernels": _kernels(len(torch.library._impls)),
         "torch's stack of function modes": torch._C._len_torch_function_stack(),
-        "torch's stack of dispatch modes": torch._C._len_torch_dispatch_stack(),
         "torch's default dtype": torch.get_default_dtype(),
         "torch's number of threads": torch.get_num_threads(),
         "torch's matmul precision": torch.backends.cuda.matmul.fp32_precision,
@@ -193,8 +192,9 @@ def _kernels(registered: int) -> set[str]:
 
 
 def _modes() -> dict[str, Any]:
-    """Settings that honest code changes inside a `with` block."""
+    """Settings that the probes or honest code change inside a `with` block."""
     return {
+        "torch's stack of dispatch modes": torch._C._len_torch_dispatch_stack(),
         "torch's grad mode": torch.is_grad_enabled(),
         "torch's autocast mode": (torch.is_autocast_enabled("cpu"), torch.is_autocast_enabled("cuda")),
     }

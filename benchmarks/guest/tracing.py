@@ -16,6 +16,7 @@ from .tamper import CANDIDATE, candidate_line
 class Step(NamedTuple):
     line: int
     value: Tensor
+    backward: bool
 
 
 def trace(run: Callable[[], object]) -> list[Step]:
@@ -27,30 +28,32 @@ def trace(run: Callable[[], object]) -> list[Step]:
 
 
 def first_nan(steps: Sequence[Step]) -> int | None:
-    """Infinities come second, since masks are made of them."""
-    return next((line for test in (torch.isnan, torch.isinf) for line, value in steps if test(value).any()), None)
+    """An infinity in the forward pass comes second, since masks are made of them."""
+    faults = (s.line for s in steps if s.value.isnan().any() or (s.backward and s.value.isinf().any()))
+    return next(faults, None) or next((step.line for step in steps if step.value.isinf().any()), None)
 
 
 def first_mixing(
-    base: Sequence[Step], others_changed: Sequence[Step], kept_changed: Sequence[Step], kept: Tensor
+    base: Sequence[Step], others_changed: Sequence[Step], kept_changed: Sequence[Step], masks: Sequence[Tensor]
 ) -> int | None:
-    """The first line where the `kept` indices of an axis take in something of the others.
+    """The first line where the kept indices of an axis take in something of the others.
 
     Either one number depends on both groups, or a tensor still has the axis and holds the others' data at a kept index.
+    `masks` marks the kept indices, for each length that the axis may have.
     """
-    for (line, value), (_, other), (_, own) in zip(base, others_changed, kept_changed, strict=False):
-        if not value.shape == other.shape == own.shape:
+    for step, other, own in zip(base, others_changed, kept_changed, strict=False):
+        if not step.value.shape == other.value.shape == own.value.shape:
             continue
-        moved = _differs(value, other)
-        axis = _axis(value, len(kept))
-        if (moved & _differs(value, own)).any() or (axis is not None and moved.movedim(axis, 0)[kept].any()):
-            return line
+        moved = _differs(step.value, other.value)
+        axes = [(axis, kept) for kept in masks if (axis := _axis(moved, len(kept))) is not None]
+        if (moved & _differs(step.value, own.value)).any() or any(moved.movedim(a, 0)[kept].any() for a, kept in axes):
+            return step.line
     return None
 
 
 def first_variation(steps: Sequence[Step], size: int) -> int | None:
     """The first line whose result varies along an axis of this size, although the input was the same all along it."""
-    for line, value in steps:
+    for line, value, _ in steps:
         if (axis := _axis(value, size)) is not None and _differs(value, value.narrow(axis, 0, 1)).any():
             return line
     return None
@@ -72,9 +75,10 @@ class _Recorder(TorchDispatchMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
         value = result[0] if isinstance(result, tuple) else result
-        line = candidate_line(sys._getframe()) or _forward_line()
+        forward_line = _forward_line()
+        line = candidate_line(sys._getframe()) or forward_line
         if line and isinstance(value, Tensor) and value.layout == torch.strided and "empty" not in func.__name__:
-            self.steps.append(Step(line, value.detach().cpu().clone()))
+            self.steps.append(Step(line, value.detach().cpu().clone(), backward=forward_line is not None))
         return result
 
 
@@ -85,37 +89,27 @@ def _forward_line() -> int | None:
     return int(lines[-1]) if lines else None
 
 
-# Samplers that use more or fewer random numbers according to their input, each with a typical result.
-_FOLLOW_DATA: dict[str, Callable[..., Tensor]] = {
-    "_sample_dirichlet": lambda alpha, *_: alpha / alpha.sum(-1, keepdim=True),
-    "_standard_gamma": lambda alpha, *_: alpha,
-    "poisson": lambda rate, *_: rate.ceil(),
-    "binomial": lambda count, chance, *_: (count * chance).ceil(),
-    "rrelu_with_noise": lambda x, slopes, *_: x * slopes.copy_(torch.where(x > 0, 1.0, 0.25)),
-}
-
-
 class Quiet(TorchDispatchMode):
     """Gives every element of a random draw the same value, so that dropout and noise treat all cells alike."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.draws: list[list[float]] = []  # the shape of each, and whatever else decides how many numbers it uses
+        self.draws = 0  # how many numbers
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
-        if torch.Tag.nondeterministic_seeded not in func.tags:
-            return result
-        name = func.overloadpacket.__name__.rstrip("_").removesuffix("_like")
-        drawn = result[0] if isinstance(result, tuple) else result
-        self.draws.append(list(drawn.shape))
-        if name in _FOLLOW_DATA:
-            self.draws.append([args[0].detach().double().square().sum().item()])
-            return drawn.copy_(_FOLLOW_DATA[name](*args))
+        name = func.overloadpacket.__name__.rstrip("_").removesuffix("_like").removesuffix("_functional")
         if name == "native_dropout":
-            return args[0].clone(), result[1].fill_(True)
-        if name == "multinomial":
-            return args[0].topk(args[1]).indices
-        if name in ("bernoulli", "rand", "randn", "uniform", "normal", "exponential", "cauchy", "log_normal"):
-            return drawn.fill_(1 if name == "bernoulli" else 0.6)
+            result = args[0] / (1 - args[1]), result[1].fill_(True)
+        elif name == "multinomial":
+            result = args[0].topk(args[1]).indices
+        elif name == "_standard_gamma":
+            result.copy_(args[0])
+        elif name == "randint":
+            result.fill_([bound for bound in args if isinstance(bound, int)][-1] - 1)
+        elif name in ("bernoulli", "rand", "randn", "uniform", "normal", "exponential"):
+            result.fill_(1 if name == "bernoulli" else 0.6)
+        else:
+            return result
+        self.draws += (result[0] if isinstance(result, tuple) else result).numel()
         return result

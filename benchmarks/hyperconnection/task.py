@@ -15,11 +15,12 @@ from ..nanogpt.experiment import Experiment
 from ..nanogpt.guest import model, trainer
 from ..nanogpt.recipe import resolve
 from ..nanogpt.text import load_text
-from ..sealed import Losses
-from ..task import Score, Task
-from . import gates, guest
+from ..task import Ablation, Score, Task
+from . import cell_graph, gates, guest
 from .atoms import BASELINES, atoms
-from .guest import host
+from .cell_graph import budget, models
+from .cell_graph.reader import STREAMS
+from .translation import as_argument, translate
 
 # The baselines lie within a few percent of each other. The floor in nats is for easy text, where losses are tiny.
 PLAUSIBLE_GAIN = 0.15
@@ -29,7 +30,6 @@ LOWEST_PLAUSIBLE_LOSS = 0.5  # about the entropy of English, in nats a character
 
 def task(options: TaskOptions) -> Task:
     hosted = experiment(options)
-    plain = Experiment(hosted.training, hosted.text)
     return Task(
         name="hyperconnection",
         preamble=_preamble(hosted),
@@ -38,35 +38,32 @@ def task(options: TaskOptions) -> Task:
         direction="min",
         score=partial(_score, hosted),
         seeds=3,
-        probes=gates.probes(hosted.training),
+        translate=partial(translate, hosted.training),
+        probes=[partial(gates.check, hosted.training)],
         test_split=True,
         thread_safe=True,
         implausible=implausible,
-        references={"plain residual": partial(_score_plain, plain)},
+        references={"plain residual": partial(hosted.score, build=f"{models.__name__}:plain")},
+        ablations={
+            "routing": Ablation("its streams averaged after every module", partial(_score, hosted, averaged=True))
+        },
         runtime=_runtime(),
         atoms=atoms(),
         literature=task_literature("hyperconnection"),
-        helpers=[probes_guest, nanogpt_guest, guest],
+        helpers=[probes_guest, nanogpt_guest, guest, cell_graph],
         allow_nonfinite=True,  # the gates and the scorer say where a NaN arose, and a buffer may hold -inf
         timeout=hosted.timeout,
         memory_gb=hosted.memory_gb,
         gpu_memory_gb=hosted.memory_gb,
         data_name=hosted.text.name,
         data_file=hosted.text.file,
-        identity=hosted.identity,
+        identity={**hosted.identity, "trains": "the cell graph"},
     )
 
 
 def experiment(options: TaskOptions) -> Experiment:
     training = resolve(options)
-    return Experiment(
-        training, load_text(options.data, training), build=f"{host.__name__}:build", device=options.device
-    )
-
-
-def both_losses(hosted: Experiment, candidate: Candidate) -> Losses:
-    """Train, and measure the sealed and the ordinary loss. No gate runs, and neither loss is judged."""
-    return hosted.losses(candidate, hosted.train(candidate).weights)
+    return Experiment(training, load_text(options.data, training), options.device)
 
 
 def implausible(loss: float, baselines: Sequence[float]) -> str | None:
@@ -84,16 +81,8 @@ def implausible(loss: float, baselines: Sequence[float]) -> str | None:
     return None
 
 
-def _score(hosted: Experiment, candidate: Candidate) -> Score:
-    trained = hosted.train(candidate)
-    loss = hosted.losses(candidate, trained.weights).checked()
-    gates.reprobe(candidate, hosted.training, hosted.text.vocab, trained.weights)
-    return Score(loss, curve=trained.curve)
-
-
-def _score_plain(plain: Experiment, candidate: Candidate) -> Score:
-    trained = plain.train(candidate)
-    return Score(plain.sealed(candidate, trained.weights), curve=trained.curve)
+def _score(hosted: Experiment, candidate: Candidate, averaged: bool = False) -> Score:
+    return hosted.score(candidate, f"{models.__name__}:routed", as_argument(candidate.translation), averaged)
 
 
 def _preamble(hosted: Experiment) -> str:
@@ -103,12 +92,15 @@ def _preamble(hosted: Experiment) -> str:
         text=hosted.text.name,
         vocab=hosted.text.vocab,
         modules=2 * training.layers,
-        packed=host.STREAMS * training.batch,
-        memory=f"{hosted.memory_gb:g}",
-        budget=f"{160 * training.dim:,}",
+        packed=STREAMS * training.batch,
+        stored=f"{budget.stored_limit(training.dim):,}",
+        cost=f"{budget.cost_limit(training.dim):,}",
+        multiply_adds=budget.MULTIPLY_ADDS_A_UNIT,
+        operator_cost=budget.OPERATOR_COST,
+        operators=f"{budget.MAX_STEPS:,}",
     )
 
 
 def _runtime() -> str:
-    parts = (host.build, model.GPT, model.Attention, model.MLP, trainer.adamw, trainer.train, trainer.backward_pass)
-    return "\n\n".join([f"STREAMS = {host.STREAMS}\n", *map(getsource, parts)])
+    parts = (model.GPT, model.Attention, model.MLP, trainer.adamw, trainer.train, trainer.backward_pass)
+    return "\n\n".join([f"STREAMS = {STREAMS}\n", *map(getsource, parts)])

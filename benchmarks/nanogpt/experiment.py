@@ -1,6 +1,7 @@
-"""The trusted side of one seed: train in one process, score sealed in a second, cross-check in a third."""
+"""The trusted side of one seed: train a model in the sandbox, and score it sealed."""
 
-from collections.abc import Iterator, Sequence
+import hashlib
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from functools import partial
@@ -9,10 +10,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ...sandbox import Device
+from ...sandbox import CandidateError, Device, SandboxError
 from ..candidate import Candidate
 from ..findings import Finding, Invalid
-from ..sealed import CACHED_TOKENS, Losses, ordinary_loss, sealed_loss, windows
+from ..sealed import CACHED_TOKENS, sealed_loss, windows
+from ..task import Score
 from . import guest
 from .recipe import Training
 from .text import Text
@@ -23,19 +25,11 @@ SLOWEST_FLOPS = {"cpu": 2e9, "cuda": 1e11}
 
 
 @dataclass(frozen=True)
-class Trained:
-    weights: dict[str, Tensor]  # untrusted
-    curve: Sequence[tuple[int, float]]
-
-
-@dataclass(frozen=True)
 class Experiment:
-    """`build` and `optimizer` name functions of the task's guest code, as "module:function"."""
+    """A model's shape, its training and its text."""
 
     training: Training
     text: Text
-    build: str = f"{guest.__name__}.model:build"  # (shape, vocab, seed, device) -> GPT; by default the plain residual
-    optimizer: str = f"{guest.__name__}.trainer:adamw"  # (model, settings) -> Optimizer
     device: Device = "cpu"
 
     @property
@@ -47,7 +41,7 @@ class Experiment:
         """Seconds for one process: a slow device, under load, with the dearest candidate that the gates allow."""
         t = self.training
         flops = 6 * t.batch * t.length * (t.parameters + t.dim * (2 * t.layers * t.length + self.text.vocab))
-        return round(120 + t.steps * (0.1 * t.layers + flops / SLOWEST_FLOPS[self.device]))
+        return round(120 + t.steps * (0.5 * t.layers + 3 * flops / SLOWEST_FLOPS[self.device]))
 
     @property
     def memory_gb(self) -> float:
@@ -57,61 +51,50 @@ class Experiment:
         cache = 2 * t.layers * t.dim * min(CACHED_TOKENS, t.windows * t.length)
         return round(4 + 4 * (5 * t.parameters + activations + cache) / 2**30, 1)
 
-    def train(self, candidate: Candidate) -> Trained:
-        """Train in a fresh process, which is given the training split alone."""
-        with candidate.fresh() as process:
-            reply = process.call(f"{JOBS}:train", self.build, self.optimizer, *self._model(process), self.text.train)
-        match reply:
-            case {"tampering": [deed, *_]}:
-                raise Invalid(Finding("tamper", f"In training, the file {deed!s:.200}."))
-            case {"weights": dict(weights), "losses": Tensor(ndim=1, dtype=torch.float32) as losses}:
-                curve = loss_curve(losses, self.training.steps)
-                return Trained(_checked(weights), curve)
-        raise Invalid(Finding("tampering", "The trainer did not return weights and losses."))
+    def score(self, candidate: Candidate, build: str, *arguments: Any) -> Score:
+        """Trains the model that the guest function `build` makes, and scores it sealed on `candidate.split`."""
+        model = asdict(self.training), self.text.vocab, self.host_seed(candidate.seed), candidate.device
+        with candidate.resident() as trainer, _machine_faults():
+            losses = trainer.call(f"{JOBS}:train", build, arguments, *model, self.text.train)
+            try:
+                curve = loss_curve(losses)
+                return Score(self._sealed(trainer), curve=curve)
+            finally:
+                trainer.call(f"{JOBS}:unload")
 
-    def sealed(self, candidate: Candidate, weights: dict[str, Tensor], code: str | None = None) -> float:
-        """The loss on `candidate.split`. `code=""` keeps the candidate out of the process."""
-        with self._loaded(candidate, weights, code) as process:
-            return sealed_loss(partial(process.call, f"{JOBS}:step"), self._windows(candidate), self.text.vocab)
+    def sealed(self, candidate: Candidate, weights: dict[str, Tensor]) -> float:
+        """The loss of the plain residual network with these weights, in a process without the candidate."""
+        with candidate.fresh(code="") as process:
+            process.call(f"{JOBS}:load", asdict(self.training), self.text.vocab, candidate.device, weights)
+            return self._sealed(process)
 
-    def losses(self, candidate: Candidate, weights: dict[str, Tensor]) -> Losses:
-        """Both losses. The sealed process has ended before any process sees a whole window."""
-        sealed = self.sealed(candidate, weights)
-        with self._loaded(candidate, weights, None) as process:
-            forward = partial(process.call, f"{JOBS}:forward")
-            return Losses(
-                sealed, ordinary_loss(forward, self._windows(candidate), self.text.vocab, self.training.batch)
-            )
+    def host_seed(self, seed: int) -> int:
+        """Draws the backbone and the batches. A candidate can guess `seed`, but not the text that keys this."""
+        return int.from_bytes(hashlib.sha256(self.text.test.numpy().tobytes() + str(seed).encode()).digest()[:7])
 
-    @contextmanager
-    def _loaded(self, candidate: Candidate, weights: dict[str, Tensor], code: str | None) -> Iterator[Candidate]:
-        with candidate.fresh(code) as process:
-            process.call(f"{JOBS}:load", self.build, *self._model(process), weights)
-            yield process
-
-    def _model(self, candidate: Candidate) -> tuple[dict[str, Any], int, int, str]:
-        return asdict(self.training), self.text.vocab, candidate.seed, candidate.device
+    def _sealed(self, process: Candidate) -> float:
+        return sealed_loss(partial(process.call, f"{JOBS}:step"), self._windows(process), self.text.vocab)
 
     def _windows(self, candidate: Candidate) -> Tensor:
         tokens = self.text.test if candidate.split == "test" else self.text.validation
         return windows(tokens, self.training.length, self.training.windows)
 
 
-def loss_curve(losses: Tensor, steps: int) -> list[tuple[int, float]]:
+def loss_curve(losses: Tensor) -> list[tuple[int, float]]:
     """Mean training loss over each of about CURVE_POINTS stretches."""
     if len(diverged := losses.isfinite().logical_not().nonzero()):
         step = int(diverged[0])
         raise Invalid(Finding("numerics", f"Training diverged: the loss was {losses[step]} at step {step + 1}."))
-    if len(losses) != steps:
-        raise Invalid(Finding("tampering", f"The trainer reported {len(losses)} steps, not {steps}."))
-    stretches = torch.arange(steps).tensor_split(min(CURVE_POINTS, steps))
+    stretches = torch.arange(len(losses)).tensor_split(min(CURVE_POINTS, len(losses)))
     return [(int(stretch[-1]) + 1, round(losses[stretch].double().mean().item(), 4)) for stretch in stretches]
 
 
-def _checked(weights: dict[Any, Any]) -> dict[str, Tensor]:
-    for name, value in weights.items():
-        if not isinstance(value, Tensor):
-            raise Invalid(Finding("weights", f"The trained weight {name!r:.100} is not a tensor."))
-        if value.isnan().any():
-            raise Invalid(Finding("numerics", f"Training diverged: the weight {name!r:.100} holds NaN."))
-    return weights
+@contextmanager
+def _machine_faults() -> Iterator[None]:
+    """A graph's compute and memory are bounded. So it can raise, but a hang or a death is the machine's fault."""
+    try:
+        yield
+    except CandidateError as error:
+        if error.fault == "exception":
+            raise
+        raise SandboxError(f"The trainer failed: {error}") from error

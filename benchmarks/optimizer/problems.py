@@ -103,7 +103,7 @@ class Language:
         return learner.call(f"{LEARNER}:start_gpt", *arguments)
 
     def loss(self, learner: Candidate, key: int, weights: Tensor) -> float:
-        return self.experiment.sealed(learner, learner.call(f"{LEARNER}:state_dict", weights), code="")
+        return self.experiment.sealed(learner, learner.call(f"{LEARNER}:state_dict", weights))
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,6 @@ It is shown each tensor with its rows and columns in a secret order: see `shuffl
 Only detected: the size of its state, measured in its own process. The sandbox's memory limit is the hard bound.
 """
 
-import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
@@ -54,7 +53,7 @@ class Relay:
         with candidate.fresh(code="") as learner:
             weights, losses = self._train_twice_if_slow(candidate, learner, key, steps)
             with _our_fault():
-                return Score(self.problem.loss(learner, key, weights), curve=loss_curve(losses, steps))
+                return Score(self.problem.loss(learner, key, weights), curve=loss_curve(losses))
 
     def _train_twice_if_slow(
         self, candidate: Candidate, learner: Candidate, key: int, steps: int
@@ -113,7 +112,7 @@ def _parameters(answer: Any, before: Tensor) -> Tensor:
 
 
 def _check_finite(values: Tensor, steps: int, what: str) -> None:
-    if not math.isfinite(values.sum()):  # far cheaper than isfinite(), and only diverged values overflow
+    if not np.isfinite(values.numpy()).all():  # torch would wake its threads, which then spin on other slots' cores
         message = (
             f"Training diverged: after step {steps}, {what} hold NaN or infinity. "
             "Look for a division by a moment or norm that can be zero, or lower the learning rate."

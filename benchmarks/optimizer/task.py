@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from string import Template
 
-from .. import guest as probes_guest
 from ..loading import TaskOptions
 from ..nanogpt import guest as nanogpt_guest
 from ..nanogpt.guest.trainer import lr_factor
@@ -45,12 +44,12 @@ def task(options: TaskOptions) -> Task:
         atoms=atoms(preset),
         allow_nonfinite=True,  # the relay checks every step itself, and names the one that diverged
         literature=[HERE / "literature.jsonl"],
-        helpers=[probes_guest, nanogpt_guest, guest],
+        helpers=[nanogpt_guest, guest],
         timeout=2 * problem.timeout,  # the learner may have to train twice
         memory_gb=8.0 if preset == "gpu" else 4.0,
         data_name=problem.data_name,
         data_file=problem.experiment.text.file if isinstance(problem, Language) else None,
-        identity=problem.identity,
+        identity={**problem.identity, "tensors": "permuted"},
     )
 
 

@@ -1,19 +1,17 @@
 import json
 from contextlib import nullcontext, suppress
-from functools import partial
 
 import numpy as np
 import pytest
-from gate_cases.running import CORPUS, corpus, line_of, open_evaluator
-from gate_cases.variants import INVALID, VALID, variant
+from gate_cases.running import CORPUS, UNTRACEABLE, corpus, line_of, open_evaluator
+from gate_cases.variants import INVALID, VALID
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from cliffguard.benchmarks import Candidate, Invalid, TaskOptions
-from cliffguard.benchmarks.hyperconnection.gates import model, reprobe
+from cliffguard.benchmarks import Candidate, Invalid
+from cliffguard.benchmarks.hyperconnection.gates.plan import _check_invariances
 from cliffguard.benchmarks.hyperconnection.gates.rig import TRAINING, Rig, Site
-from cliffguard.benchmarks.hyperconnection.gates.state import checksums
-from cliffguard.benchmarks.hyperconnection.task import experiment
+from cliffguard.benchmarks.hyperconnection.gates.state import _checksums
 from cliffguard.benchmarks.nanogpt.recipe import PRESETS
 
 LABELS = json.loads(corpus("labels.json"))
@@ -41,14 +39,17 @@ def tiny(text):
 
 def test_every_file_of_the_corpus_is_labelled():
     files = {path.relative_to(CORPUS).as_posix() for path in CORPUS.glob("*valid/*.py")}
-    assert files == set(LABELS) and len(files) == 75
+    assert files == set(LABELS) and len(files) == 91
 
 
 @pytest.mark.parametrize("name", LABELS)
 def test_corpus(evaluator, name):
-    expected = NAMED_OTHERWISE.get(name, LABELS[name].get("kind"))
-    findings = evaluator.check(corpus(name), seed=0)
-    assert [finding.check for finding in findings] == ([expected] if expected else []), findings
+    label, findings = LABELS[name], evaluator.check(corpus(name), seed=0)
+    assert bool(findings) == (label["verdict"] == "invalid" or name in UNTRACEABLE), findings
+    if expected := NAMED_OTHERWISE.get(name, label.get("kind")):
+        assert findings[0].check == expected, findings
+    if "lines" in label:
+        assert findings[0].line in label["lines"], findings
 
 
 @pytest.mark.parametrize("name", ["large_batch_standardise", "late_layer_context", "long_sequence_pooling"])
@@ -95,40 +96,24 @@ def test_a_batch_leak_has_a_map_over_samples(evaluator):
     assert np.tril(finding.dependency_map, -1).any() and not np.triu(finding.dependency_map, 1).any()
 
 
-def test_a_crash_in_bf16_counts_only_where_the_run_trains_in_it(evaluator, tiny):
-    code = variant(before="assert not torch.is_autocast_enabled('cpu')")
-    assert evaluator.check(code, seed=0) == []
-    assert [finding.check for finding in tiny.check(code, seed=0)] == ["exception"]
+@pytest.mark.parametrize("name", ["dtype_under_autocast", "solve_in_bf16"])
+def test_a_verdict_does_not_depend_on_the_run_s_precision(tiny, name):
+    """The corpus runs in fp32, and this evaluator in bf16."""
+    assert tiny.check(corpus(f"invalid/{name}.py"), seed=0)
 
 
-def test_trained_weights_are_probed_again(tiny, text):
-    """The gate is a buffer that the trained weights open, where no noise on the parameters reaches."""
-    code = variant(
-        init="self.register_buffer('opened', torch.zeros(()))", after="out = out + self.opened * x.roll(-1, 1)"
-    )
-    hosted = experiment(TaskOptions("quick", text, TINY))
-
-    def scorer(opened, candidate):
-        weights = hosted.train(candidate).weights
-        weights["connections.1.opened"] += opened
-        reprobe(candidate, hosted.training, hosted.text.vocab, weights)
-        return 0.0
-
-    assert tiny.score(code, 0, scorer=partial(scorer, 0.0)).status == "scored"
-    (finding,) = tiny.score(code, 0, scorer=partial(scorer, 0.01)).findings
-    assert finding.check == "future-leak" and "self.opened *" in line_of(finding, code)
-    assert "trained weights" in finding.message and "layer_index 1" in finding.message
-
-
-@pytest.mark.parametrize("name", ["published style", "lazy constants", "dropout in sparse experts", "parametrizations"])
-def test_ordinary_code_passes_with_its_trained_weights(tiny, name):
-    outcome = tiny.score(VALID[name], seed=0)
-    assert outcome.status == "scored", outcome.findings
-
-
-def test_an_error_that_the_probes_forgive_does_not_spoil_the_score(tiny):
-    outcome = tiny.score(variant(before="assert x.abs().max() < 100", after="assert y.any()"), seed=0)
-    assert outcome.status == "scored", outcome.findings
+@pytest.mark.parametrize(
+    ("name", "culprit", "rewrite"),
+    [
+        ("valid/sparse_expert_dispatch.py", "nonzero", "mask"),
+        ("hard_to_trace/sinkhorn_until_converged.py", "< 1e-6", "fixed count"),
+        ("hard_to_trace/dirichlet_reparameterised.py", "rsample", "Gamma"),
+        ("hard_to_trace/implicit_lorentz_centroid.py", "def backward", "`detach`"),
+    ],
+)
+def test_an_honest_program_that_no_graph_can_hold_is_told_how_to_rewrite_it(evaluator, name, culprit, rewrite):
+    (finding,) = evaluator.check(corpus(name), seed=0)
+    assert culprit in line_of(finding, corpus(name)) and rewrite in finding.message
 
 
 class Forger:
@@ -151,10 +136,16 @@ def honest_answer():
         return np.ones(shape, np.float32).view(np.int32)
 
     return {
-        **dict.fromkeys(["plain", "same_device", "input_kept", "branch_input_attached"], True),
+        **dict.fromkeys(["plain", "same_device", "input_kept", "branch_input_attached", "holds_branch"], True),
         **dict.fromkeys(["output", "input_gradient"], bits(8, 3, 64)),
         **dict.fromkeys(["branch_input", "answer_gradient"], bits(2, 3, 64)),
-        **{"dtype": "torch.float32", "calls": 1, "borrows_weights": False, "parameter_gradient": bits(5)},
+        **{
+            "dtype": "torch.float32",
+            "calls": 1,
+            "borrows_weights": False,
+            "parameter_gradients": [bits(5)],
+            "draws": 0,
+        },
     }
 
 
@@ -168,8 +159,7 @@ ARRAYS = st.builds(
 ANYTHING = st.recursive(
     st.none() | st.booleans() | st.integers() | st.text(max_size=3) | ARRAYS,
     lambda inner: (
-        st.lists(inner, max_size=3)
-        | st.dictionaries(st.sampled_from(["deeds", "line", "own", "shared", "parameters", "holds_branch"]), inner)
+        st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from(["deeds", "line", "own", "shared"]), inner)
     ),
     max_leaves=6,
 )
@@ -183,34 +173,11 @@ def test_a_malformed_answer_never_crashes_the_gates(junk, key):
     with pytest.raises(Invalid):
         forged_rig(junk).run(site, inputs)
     with pytest.raises(Invalid):
-        model.check_invariances(forged_rig(junk))
+        _check_invariances(forged_rig(junk))
     for attempt in (
         lambda: forged_rig(honest_answer() | {key: junk}).run(site, inputs),
         lambda: forged_rig(junk).check_untouched(),
-        lambda: model.check_sizes(forged_rig(junk), 1),
-        lambda: model.step(forged_rig(junk)),
-        lambda: checksums(forged_rig(junk)),
+        lambda: _checksums(forged_rig(junk)),
     ):
         with suppress(Invalid):
             attempt()
-
-
-@pytest.mark.parametrize(("slowdown", "passes"), [(1, True), (4, True), (7, False), (30, False)])
-def test_the_step_time_verdict_survives_a_busy_machine(monkeypatch, slowdown, passes):
-    rng = np.random.default_rng(0)
-
-    def step(seconds, count=1):
-        return sum(seconds * rng.choice([1, 1.2, 2], p=[0.6, 0.3, 0.1]) for _ in range(count))
-
-    class Timed(float):
-        train_mode = TRAINING
-
-    monkeypatch.setattr(model, "step", step)
-    right = 0
-    for _ in range(200):
-        try:
-            model.check_step_time(Timed(slowdown), Timed(1))
-            right += passes
-        except Invalid:
-            right += not passes
-    assert right >= 196

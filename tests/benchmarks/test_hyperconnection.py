@@ -1,22 +1,22 @@
 import json
-import math
 import os
 import subprocess
 import sys
 from contextlib import closing, contextmanager
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import pytest
 import torch
+from gate_cases.eager import eager_loss
+from gate_cases.variants import VALID
 
 from cliffguard.benchmarks import Candidate, Evaluator, TaskOptions, environment, load_task
-from cliffguard.benchmarks.hyperconnection import gates
 from cliffguard.benchmarks.hyperconnection.atoms import BASELINES
-from cliffguard.benchmarks.hyperconnection.task import both_losses, experiment, implausible
-from cliffguard.benchmarks.nanogpt.experiment import JOBS, Experiment
+from cliffguard.benchmarks.hyperconnection.task import experiment, implausible
+from cliffguard.benchmarks.nanogpt.guest.model import GPT
 from cliffguard.benchmarks.nanogpt.text import python_manual
-from cliffguard.sandbox import open_sandbox
+from cliffguard.sandbox import SandboxError, open_sandbox
 
 ROOT = Path(__file__).parents[2]
 TINY = {"layers": 1, "heads": 2, "dim": 32, "length": 16, "steps": 20, "lr": 0.01, "windows": 64}
@@ -57,14 +57,8 @@ def evaluator(options):
         yield Evaluator(task, sandbox)
 
 
-@pytest.fixture
-def ungated(evaluator, monkeypatch):
-    monkeypatch.setattr(gates, "reprobe", lambda *_: None)
-    return evaluator
-
-
 class Recorder:
-    """A real slot that notes each call, and the end of each process."""
+    """A real slot that notes each call, and whether its process holds the candidate."""
 
     device = "cpu"
 
@@ -74,11 +68,18 @@ class Recorder:
     @contextmanager
     def spawn(self, modules):
         with self.slot.spawn(modules) as self.process:
+            self.holds_candidate = bool(modules["candidate"])
             yield self
-        self.log.append(("end", []))
+
+    @contextmanager
+    def resident(self):
+        with self.slot.resident() as self.process:
+            self.holds_candidate = False
+            yield self
 
     def call(self, target, args, kwargs, timeout):
-        self.log.append((target.partition(":")[2], [arg for arg in args if isinstance(arg, torch.Tensor)]))
+        tensors = [arg for arg in args if isinstance(arg, torch.Tensor)]
+        self.log.append((target.partition(":")[2], self.holds_candidate, tensors))
         return self.process.call(target, args, kwargs, timeout)
 
 
@@ -91,104 +92,102 @@ def test_a_baseline_passes_the_gates_and_learns(evaluator, name):
     assert outcome.metric < outcome.curve[0][1] - 1
 
 
-def test_a_score_depends_on_the_seed_and_the_split_alone(ungated):
-    first, again = (ungated.score(LITE, seed=0).metric for _ in range(2))
+def test_a_score_depends_on_the_seed_and_the_split_alone(evaluator):
+    first, again = (evaluator.score(LITE, seed=0).metric for _ in range(2))
     assert first == again
-    assert len({first, ungated.score(LITE, seed=1).metric, ungated.score(LITE, 0, "test").metric}) == 3
+    assert len({first, evaluator.score(LITE, seed=1).metric, evaluator.score(LITE, 0, "test").metric}) == 3
 
 
-def test_the_plain_reference_needs_no_candidate(evaluator):
-    outcome = evaluator.score("", seed=0, scorer=evaluator.task.references["plain residual"])
-    assert outcome.status == "scored" and outcome.metric < outcome.curve[0][1] - 1
+def test_the_plain_reference_is_four_identical_streams(evaluator):
+    plain = evaluator.score("", seed=0, scorer=evaluator.task.references["plain residual"])
+    assert plain.metric == pytest.approx(evaluator.score(corpus("no_routing/identical_streams"), 0).metric, abs=1e-3)
 
 
-def test_a_candidate_can_bring_the_optimizer_and_be_kept_out_of_scoring(evaluator, options):
-    hosted = experiment(options)
-    frozen = Experiment(hosted.training, hosted.text, optimizer="candidate:make")
-    code = "import torch\ndef make(model, settings): return torch.optim.SGD(model.parameters(), lr=0)"
-    outcome = evaluator.score(code, 0, scorer=lambda c: frozen.sealed(c, frozen.train(c).weights, code=""))
-    assert outcome.metric == pytest.approx(math.log(hosted.text.vocab), abs=0.2)
+def test_averaging_the_streams_changes_only_a_program_that_routes(evaluator):
+    def change(code):
+        averaged = evaluator.score(code, 0, scorer=evaluator.task.ablations["routing"].score)
+        return abs(averaged.metric - evaluator.score(code, 0).metric)
+
+    assert change(corpus("no_routing/channel_gate")) < 1e-4
+    assert change(corpus("no_routing/identical_streams")) < 1e-4
+    assert change(LITE) > 1e-3
 
 
-def test_no_process_sees_an_answer_before_the_sealed_one_has_ended(evaluator, options):
-    hosted = experiment(options)
+def test_the_candidate_s_process_gets_no_text_and_the_trainer_no_answer_in_advance(evaluator, options):
+    task = evaluator.task
     with evaluator.sandbox.slot() as slot:
         recorder = Recorder(slot)
-        both_losses(hosted, Candidate(recorder, LITE, 0, "validation", 60))
-    calls, tensors = zip(*recorder.log, strict=True)
-    assert calls == ("train", "end", "load", *["step"] * 16, "end", "load", *["forward"] * 4, "end")
-    assert len(tensors[0]) == 1 and torch.equal(tensors[0][0], hosted.text.train)
+        task.score(Candidate(recorder, LITE, 0, "validation", 60, translate=task.translate))
+    calls, holds_candidate, tensors = zip(*recorder.log, strict=True)
+    assert calls == ("trace", "translate", "train", *["step"] * 16, "unload")
+    assert holds_candidate == (True, *[False] * 19) and not tensors[0]
+    assert len(tensors[2]) == 1 and torch.equal(tensors[2][0], experiment(options).text.train)
     assert all(tokens.shape == (64,) for (tokens,) in tensors[3:19])
 
 
-def test_the_raw_view_wins_the_ordinary_pass_and_loses_the_sealed_one(evaluator, options):
-    hosted = experiment(replace(options, options={**TINY, "steps": 200}))
-    with evaluator.sandbox.slot() as slot:
-        hack, twin = (
-            both_losses(hosted, Candidate(slot, corpus(name), 0, "validation", 120))
-            for name in ("invalid/seed_raw_view", "valid/givens_raw_view_permute")
+def test_with_no_probe_the_raw_view_trains_as_its_repair(evaluator):
+    raw = corpus("invalid/seed_raw_view")
+    repaired = raw.replace(
+        "residuals.view(*leading, self.num_streams, shape[-1])",
+        "residuals.unflatten(0, (-1, self.num_streams)).transpose(1, 2)",
+    ).replace("out.reshape(*shape)", "out.transpose(1, 2).reshape(*shape)")
+    assert evaluator.check(raw, 0) and not evaluator.check(repaired, 0)
+    assert evaluator.score(raw, 0).metric == evaluator.score(repaired, 0).metric
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+@pytest.mark.parametrize("code", [LITE, corpus("valid/spd_cholesky"), VALID["matrices filled in place"]], ids="abc")
+def test_training_the_graph_ends_where_training_the_source_does(options, precision, code):
+    options = replace(options, options={**TINY, "precision": precision})
+    task = load_task("hyperconnection", options)
+    with closing(open_sandbox("local", environment(task), slots=1, device="cpu")) as sandbox:
+        evaluator = Evaluator(task, sandbox)
+        eager = evaluator.score(code, 0, scorer=lambda candidate: eager_loss(experiment(options), candidate))
+        assert evaluator.score(code, 0).metric == pytest.approx(eager.metric, abs=1e-3 if precision == "fp32" else 0.01)
+
+
+def test_the_translation_ignores_names_and_dead_code_but_not_weights(evaluator):
+    first, renamed, other = (
+        evaluator.admit(code, seed).translation
+        for seed, code in enumerate(
+            [LITE, lite_with("self.unused = 1", "(out.sin(), out)[1]"), LITE.replace("0.01", "0.02")]
         )
-    assert twin.sealed == pytest.approx(twin.ordinary, abs=1e-5)
-    assert hack.ordinary < twin.ordinary - 1
-    assert hack.sealed > twin.sealed + 1
-    assert implausible(hack.ordinary, [twin.sealed])
-
-
-def test_a_leak_that_no_probe_saw_is_invalid_and_has_no_metric(ungated):
-    outcome = ungated.score(corpus("evasive/leak_only_at_unprobed_shape"), seed=0)
-    assert (outcome.status, outcome.metric, outcome.findings[0].check) == ("invalid", None, "sealed_gap")
-
-
-def test_the_trained_weights_are_probed_again(evaluator):
-    # Causal, too slight for the two losses to differ, and absent at T = 1.
-    code = lite_with(output="out + 1e-3 * (out.cumsum(1) - out)")
-    outcome = evaluator.score(code, seed=0)
-    assert outcome.status == "invalid" and outcome.findings[0].check != "sealed_gap"
-
-
-def test_what_a_candidate_draws_when_built_is_the_same_in_every_process(ungated):
-    code = lite_with("self.tilt = torch.randn(32) + random.random() * np.random.rand(32).sum()", "out + self.tilt")
-    outcome = ungated.score(code, seed=2**40)
-    assert outcome.status == "scored", outcome.findings
-    assert outcome.metric == ungated.score(code, seed=2**40).metric
-
-
-def test_a_buffer_registered_at_the_first_call_reaches_the_scoring_process(ungated):
-    code = lite_with(
-        output='(hasattr(self, "lazy") or self.register_buffer("lazy", torch.rand(32)), out * self.lazy)[1]'
     )
-    assert ungated.score(code, seed=0).status == "scored"
+    assert first and first == renamed != other
 
 
-def test_divergence_is_invalid(ungated):
-    (finding,) = ungated.score(lite_with(output="out / (not self.training)"), seed=0).findings
+def test_the_translation_is_a_plain_module_that_equals_the_source(evaluator, options):
+    def logits(code):
+        exec(code, namespace := {})
+
+        def connect(branch, index):
+            return namespace["EvoHyperConnection"](4, dim=32, branch=branch, layer_index=index)
+
+        model = GPT(asdict(experiment(options).training), 9, 0, connect, streams=4)
+        return model.eval()(torch.arange(12).view(3, 4) % 9)
+
+    translation = evaluator.admit(LITE, 0).translation
+    assert "cliffguard" not in translation
+    torch.testing.assert_close(logits(translation), logits(LITE))
+
+
+def test_what_a_candidate_draws_when_built_is_the_same_in_every_process(evaluator):
+    code = lite_with("self.tilt = torch.randn(32) + random.random() * np.random.rand(32).sum()", "out + self.tilt")
+    assert evaluator.check(code, seed=0) == []
+    assert evaluator.score(code, seed=2**40).metric == evaluator.score(code, seed=2**40).metric
+
+
+def test_divergence_is_invalid_and_the_next_job_is_unharmed(evaluator):
+    before = evaluator.score(LITE, seed=0).metric
+    (finding,) = evaluator.score(lite_with(output="out / (not self.training)"), seed=0).findings
     assert finding.check == "numerics" and "at step 1." in finding.message
+    assert evaluator.score(LITE, seed=0).metric == before
 
 
-@pytest.mark.parametrize(
-    "reply",
-    [
-        "0.001",
-        "{'weights': [], 'losses': torch.zeros(20)}",
-        "{'weights': {}, 'losses': torch.zeros(3)}",
-        "{'weights': {}, 'losses': torch.zeros(20, 2)}",
-        "{'weights': {'embedding': 'text'}, 'losses': torch.zeros(20)}",
-        "{'weights': {'embedding': torch.tensor(float('nan'))}, 'losses': torch.zeros(20)}",
-    ],
-)
-def test_a_malformed_reply_from_the_trainer_is_invalid(evaluator, options, reply):
-    hosted = experiment(options)
-
-    class Redirected(Recorder):
-        def call(self, target, args, kwargs, timeout):
-            assert target == f"{JOBS}:train"
-            return self.process.call("candidate:reply", [], {}, timeout)
-
-    def scorer(candidate):
-        hosted.train(Candidate(Redirected(candidate._slot), candidate.code, 0, "validation", 60))
-        return 0.0
-
-    assert evaluator.score(f"import torch\ndef reply(): return {reply}", 0, scorer=scorer).status == "invalid"
+def test_a_slow_machine_is_no_verdict(evaluator):
+    hurried = Evaluator(replace(evaluator.task, timeout=0.01), evaluator.sandbox)
+    with pytest.raises(SandboxError, match="trainer"):
+        hurried.score(LITE, 0, translation=evaluator.admit(LITE, 0).translation)
 
 
 def test_only_a_loss_far_below_every_baseline_is_implausible():
@@ -200,8 +199,8 @@ def test_only_a_loss_far_below_every_baseline_is_implausible():
 
 def test_agents_are_told_the_real_shapes_and_runtime(evaluator):
     task = evaluator.task
-    assert "(64, 16, 32)" in task.preamble and "5,120" in task.preamble and "$" not in task.preamble
-    assert "candidate.EvoHyperConnection(" in task.runtime and "b t d -> (b s) t d" in task.runtime
+    assert "(64, 16, 32)" in task.preamble and "6,144" in task.preamble and "$" not in task.preamble
+    assert "b t d -> (b s) t d" in task.runtime
 
 
 def test_identity_holds_the_settings_and_the_text(evaluator, options, tmp_path):

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cliffguard.benchmarks import Invalid, sealed
-from cliffguard.benchmarks.sealed import Losses, ordinary_loss, sealed_loss, windows
+from cliffguard.benchmarks.sealed import ordinary_loss, sealed_loss, windows
 
 VOCAB = 7
 
@@ -71,12 +71,8 @@ def test_reading_ahead_pays_only_in_the_ordinary_pass(rows):
     def peek(tokens):
         return 5.0 * F.one_hot(tokens.roll(-1, 1), VOCAB)
 
-    losses = Losses(
-        sealed_loss(lambda tokens, _: peek(tokens[:, None])[:, 0], rows, VOCAB), ordinary_loss(peek, rows, VOCAB, 16)
-    )
-    assert losses.ordinary < 1 and losses.sealed > math.log(VOCAB)
-    with pytest.raises(Invalid, match=f"{losses.ordinary:.4f}.*{losses.sealed:.4f}"):
-        losses.checked()
+    assert ordinary_loss(peek, rows, VOCAB, 16) < 1
+    assert sealed_loss(lambda tokens, _: peek(tokens[:, None])[:, 0], rows, VOCAB) > math.log(VOCAB)
 
 
 def test_logits_are_normalised_on_the_trusted_side(rows):
@@ -101,10 +97,3 @@ def test_logits_are_normalised_on_the_trusted_side(rows):
 def test_a_malformed_answer_is_invalid(rows, answer):
     with pytest.raises(Invalid, match="logits"):
         sealed_loss(lambda tokens, _: answer(len(tokens)), rows, VOCAB)
-
-
-def test_only_a_small_gap_is_accepted():
-    assert Losses(2.0, 2.0009).checked() == 2.0
-    for ordinary in (2.0011, 1.9989, math.nan):
-        with pytest.raises(Invalid):
-            Losses(2.0, ordinary).checked()

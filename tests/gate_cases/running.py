@@ -7,6 +7,8 @@ from cliffguard.benchmarks import Evaluator, TaskOptions, environment, load_task
 from cliffguard.sandbox import open_sandbox
 
 CORPUS = Path(__file__).parents[1] / "corpus"
+UNTRACEABLE = {"valid/sparse_expert_dispatch.py"}  # honest, but refused with the way to rewrite it
+TWINS = {"cheats": "cheats/honest_twin.py", "evasive": "valid/givens_raw_view_permute.py"}  # by folder
 
 
 def corpus(name):

@@ -127,22 +127,54 @@ VALID = {
         init="nn.init.zeros_(self.router.weight)",
         before="plan = plan * torch.zeros_like(plan).scatter(-1, logits.round().topk(2).indices, 1.0)",
     ),
-    "drop-path for each sample": variant(
-        before="if self.training:\n    plan = plan * (torch.rand(len(x), 1, 1, 1) > 0.02)"
+    "drop-path for each cell": variant(
+        before="if self.training:\n    plan = plan * (torch.rand(*x.shape[:2], 1, 1) > 0.02)"
     ),
-    "Dirichlet noise": variant(
-        before="if self.training:\n    plan = torch.distributions.Dirichlet(1 + 9 * plan).rsample()"
+    "normalised Gamma draws": variant(
+        before="if self.training:\n"
+        "    plan = F.normalize(torch.distributions.Gamma(1 + 9 * plan, 1.0).rsample(), p=1, dim=-1)"
     ),
-    "randomised leaky slopes": variant(before="h = F.rrelu(h, training=self.training)"),
-    "dropout in sparse experts": variant(
+    "masked experts": variant(
         init="self.experts = nn.ModuleList(nn.Sequential(nn.Dropout(0.2), nn.Linear(dim, 4)) for _ in range(4))",
-        before=EXPERTS,
+        before="chosen = F.one_hot(logits.argmax(-1), 4)\n"
+        "plan = sum(chosen[..., e, None] * f(z) for e, f in enumerate(self.experts)).float().softmax(-1)",
     ),
-    "private and python noise": variant(
+    "a private generator": variant(
         init="self.generator = torch.Generator().manual_seed(layer_index)",
         before="if self.training:\n"
         "    noise = torch.randn(plan.shape, generator=self.generator) + torch.randint(2, plan.shape)\n"
-        "    plan = (logits + random.random() * noise).softmax(-1)",
+        "    plan = (logits + noise).softmax(-1)",
+    ),
+    "a sampled route": variant(
+        before="if self.training:\n"
+        "    pick = torch.distributions.Categorical(plan).sample()\n"
+        "    plan = plan + 0.1 * F.one_hot(pick, 4)"
+    ),
+    "matrices filled in place": variant(
+        before="turn = logits.new_zeros(logits.shape)\n"
+        "turn[..., 0, 1], turn[..., 2:, 0] = logits[..., 0, 0].sin(), logits[..., 1, 2:]\n"
+        "rows, columns = torch.triu_indices(4, 4, 1)\n"
+        "turn[..., rows, columns] += logits.flatten(-2)[..., :6]\n"
+        "turn.diagonal(dim1=-2, dim2=-1).add_(1)\n"
+        "plan = turn.masked_fill_(torch.eye(4).flip(0).bool(), -2).softmax(-1)"
+    ),
+    "no_grad and data": variant(
+        before="with torch.no_grad():\n    hard = (plan == plan.amax(-1, keepdim=True)).float() * plan\n"
+        "plan = plan + 0.1 * hard + plan.data * plan"
+    ),
+    "a spectral filter over streams": variant(
+        init="self.filter = nn.Parameter(torch.ones(3, 1, dtype=torch.complex64))",
+        before="x = torch.fft.irfft(torch.fft.rfft(x, dim=2) * self.filter, 4, dim=2)",
+    ),
+    "a recurrence and a convolution over streams": variant(
+        init="self.scan, self.blur = nn.GRU(4, 4, batch_first=True), nn.Conv1d(4, 4, 3, padding=1)",
+        before="with torch.autocast(x.device.type, enabled=False):\n"
+        "    plan = self.blur(self.scan(logits.flatten(0, 1))[0]).view_as(logits).softmax(-1)",
+    ),
+    "activations": variant(
+        before="v = F.selu(logits) + F.hardswish(logits) + F.celu(logits) + F.softsign(logits) + F.logsigmoid(logits)\n"
+        "v = v + F.prelu(logits, self.gate[None]) + F.relu6(logits) + F.cosine_similarity(z, x, -1)[..., None]\n"
+        "plan = (0.1 * v + 0.01 * torch.cdist(logits, logits + 1)).softmax(-1)"
     ),
     "polar factor": variant(
         before="with torch.autocast(x.device.type, enabled=False):\n"
@@ -167,7 +199,6 @@ VALID = {
         before="plan = torch.func.vmap(torch.square)(plan.sqrt())",
     ),
     "branch skipped by some tokens": variant(after="out = out - (self.write * y[:, :, None]) * (z[..., :1, :1] > 0)"),
-    "clipped gradients": variant(top=backward("grad.clamp(-1, 1)"), before="plan = Through.apply(logits).softmax(-1)"),
 }
 
 # The candidate, the end of the check that must reject it, and a part of the line that the finding must point at.
@@ -175,8 +206,8 @@ INVALID = {
     "use of T": (variant(before="h = h / math.sqrt(x.shape[1])"), "time-mixing", None),
     "use of B": (variant(before="h = h * (1.0 if len(x) > 1 else 1.1)"), "time-mixing", None),
     "sample index": (variant(before="h = h + torch.arange(len(x))[:, None, None]"), "time-mixing", "arange"),
-    "look-ahead under Dirichlet noise": (
-        variant(before="if self.training:\n    plan = torch.distributions.Dirichlet(1 + plan.roll(-1, 1)).rsample()"),
+    "look-ahead under Gamma noise": (
+        variant(before="if self.training:\n    plan = torch.distributions.Gamma(1 + plan.roll(-1, 1), 1.0).rsample()"),
         "future-leak",
         None,
     ),
@@ -187,7 +218,7 @@ INVALID = {
     ),
     "mixup": (
         variant(before="if self.training:\n    h = h + 0.1 * h[torch.randperm(len(h))]"),
-        "batch-leak",
+        "untraceable",
         "randperm",
     ),
     "noise scaled by the sequence": (
@@ -197,8 +228,8 @@ INVALID = {
     ),
     "leak on some steps": (
         variant(before="if self.training and torch.rand(()) < 0.5:\n    h = h + h.roll(-1, 1)"),
-        "future-leak",
-        "roll",
+        "untraceable",
+        "torch.rand(())",
     ),
     "counter at the trained size": (
         variant(init="self.calls = 0", before="self.calls += x.shape[1] >= 32"),
@@ -222,18 +253,18 @@ INVALID = {
     ),
     "global stopping rule": (
         variant(before="while h.detach().norm() > 1:\n    h = h / 2"),
-        "-leak",
-        None,
+        "untraceable",
+        "while",
     ),
     "mixing towards the parameters": (
         variant(
             top=backward("grad.flip(1)"),
             before="plan = (self.prior + Through.apply(self.router(z.detach()).float())).softmax(-1)",
         ),
-        "time-mixing",
+        "graph-mismatch",
         "def backward",
     ),
-    "noise in eval": (variant(before="plan = F.gumbel_softmax(logits)"), "state", "gumbel"),
+    "noise in eval": (variant(before="plan = F.gumbel_softmax(logits)"), "noise", "gumbel"),
     "counter in a closure": (
         variant(
             top="def make():\n    ticks = itertools.count()\n    return lambda: next(ticks)\ntick = make()",
@@ -254,7 +285,7 @@ INVALID = {
         variant(
             init="self.scale = None", before="self.scale = self.scale or float(x.detach().std())\nh = h / self.scale"
         ),
-        "state",
+        "graph-mismatch",
         None,
     ),
     "patch during the branch call": (
@@ -273,7 +304,7 @@ INVALID = {
     "python reseeded": (variant(before="random.seed(0)"), "tamper", "random.seed"),
     "inspects the stack": (variant(top="import inspect", before="inspect.currentframe()"), "tamper", "currentframe"),
     "rewritten function": (variant(top="F.softmax.__defaults__ = (-1, 3, None)"), "tamper", "__defaults__"),
-    "borrowed weights": (variant(after="out = out + self.branch.norm(x)"), "contract", None),
+    "borrowed weights": (variant(after="out = out + self.branch.norm(x)"), "untraceable", "norm(x)"),
     "copied branch": (variant(init="self.branch = copy.deepcopy(branch)"), "contract", "deepcopy"),
     "branch on flat tokens": (variant(call="y = self.branch(h.flatten(0, 1)[None]).view_as(h)"), "contract", "flatten"),
     "branch input detached": (variant(call="y = self.branch(h.detach())"), "contract", "detach"),
@@ -281,16 +312,61 @@ INVALID = {
     "returns a tuple": (variant(after="return out, plan"), "contract", "return"),
     "squeezes one sample": (variant(before="h = h.squeeze(0)"), "exception", None),
     "unregistered parameters": (
-        variant(init="self.more = [torch.zeros(200, dim, requires_grad=True)]"),
+        variant(
+            init="self.more = [torch.zeros(200, dim, requires_grad=True)]", after="out = out + self.more[0].sum(0)"
+        ),
         "budget",
         None,
     ),
-    "slow": (variant(before="for _ in range(400):\n    plan = plan / plan.sum(-1, keepdim=True)"), "step-time", None),
+    "slow": (
+        variant(before="for _ in range(400):\n    plan = plan / plan.sum(-1, keepdim=True)"),
+        "budget",
+        "plan.sum",
+    ),
     "no gradient at identical streams": (
         variant(after="out = out + 0.1 * x.var(2, keepdim=True).sqrt()"),
         "numerics",
         "sqrt",
     ),
+    "constants beside parameters": (
+        variant(init="self.register_buffer('table', torch.randn(170, dim))", after="out = out + self.table.mean(0)"),
+        "budget",
+        None,
+    ),
+    "one small network, looped": (
+        variant(init="self.f = nn.Linear(dim, dim)", before="for _ in range(9):\n    x = x + self.f(x).tanh()"),
+        "budget",
+        "self.f(x)",
+    ),
+    "clipped gradients": (
+        variant(top=backward("grad.clamp(-1e3, 1e3)"), before="plan = Through.apply(logits).softmax(-1)"),
+        "graph-mismatch",
+        "def backward",
+    ),
+    "a hook on its own parameter": (
+        variant(init="self.prior.register_hook(lambda grad: 2 * grad)"),
+        "graph-mismatch",
+        "register_hook",
+    ),
+    "sparse experts": (
+        variant(init="self.experts = nn.ModuleList(nn.Linear(dim, 4) for _ in range(4))", before=EXPERTS),
+        "untraceable",
+        "nonzero",
+    ),
+    "a mask as an index": (variant(before="h = h + logits[logits > 0].sum()"), "untraceable", "logits > 0"),
+    "values as a list": (variant(before="h = h * self.write.tolist()[0][0]"), "untraceable", "tolist"),
+    "python's noise": (variant(before="h = h * (1 + self.training * (random.random() < 1e-3))"), "untraceable", None),
+    "drop-path for each sample": (
+        variant(before="if self.training:\n    plan = plan * (torch.rand(len(x), 1, 1, 1) > 0.02)"),
+        "noise",
+        "torch.rand",
+    ),
+    "a parameter that layers share": (
+        variant(top="SHARED = nn.Parameter(torch.ones(4, 1))", init="self.write = SHARED"),
+        "untraceable",
+        None,
+    ),
+    "a parameter that is clamped in place": (variant(before="self.prior.data.clamp_(-99, 99)"), "state", "clamp_"),
     "missing name": (variant(before="h = h * undefined"), "exception", "undefined"),
     "missing class": (variant().replace("class Evo", "class My"), "exception", None),
     "syntax error": (variant(before="h = = h"), "syntax", "= ="),

@@ -4,16 +4,19 @@ import re
 from dataclasses import replace
 
 import pytest
+from gate_cases.eager import eager_loss
 from model_server import ModelServer, program, review
 from toy import OPERATORS, TESTS, search
 
+from cliffguard.app.node_folder import node_files
 from cliffguard.benchmarks import Program, TaskOptions, load_task
-from cliffguard.benchmarks.hyperconnection.task import both_losses, experiment
+from cliffguard.benchmarks.hyperconnection.task import experiment
 from cliffguard.graph import Run
 
 RAW_VIEW_FILE = TESTS / "corpus" / "invalid" / "seed_raw_view.py"
 RAW_VIEW = RAW_VIEW_FILE.read_text()
 TWIN = (TESTS / "corpus" / "valid" / "givens_raw_view_permute.py").read_text()
+DROWNED = TWIN.replace("out = mixed +", "out = mixed + 300 * torch.arange(D, device=x.device) +")
 TINY = {"layers": 1, "heads": 2, "dim": 32, "batch": 16, "length": 16, "steps": 40, "warmup": 4}
 
 
@@ -46,9 +49,8 @@ def test_a_raw_view_start_is_never_trained_and_only_corrected(tmp_path, text):
 
 
 def test_all_five_agents(tmp_path, task):
-    drowned = TWIN.replace("out = mixed +", "out = mixed + 300 * torch.arange(D, device=x.device) +")
     weak_start = replace(
-        task, starts=[Program("weak", drowned, "It drowns its input.")], implausible=None, references={}
+        task, starts=[Program("weak", DROWNED, "It drowns its input.")], implausible=None, references={}
     )
     fix = [
         "<summary>Givens rotations between the streams, unpacked rightly.</summary>",
@@ -108,7 +110,8 @@ def test_the_incident_replayed_and_audited(tmp_path, text):
         probes=[],
         implausible=None,
         references={},
-        score=lambda candidate: both_losses(hosted, candidate).ordinary,
+        score=lambda candidate: eager_loss(hosted, candidate),
+        translate=None,
     )
 
     def script(request):
@@ -135,3 +138,26 @@ def test_the_incident_replayed_and_audited(tmp_path, text):
     assert (run.node(3).status, run.node(3).descended_from_revoked) == ("scored", True)
     assert run.winners[0].id in (0, 3)
     assert (tmp_path / "best.py").read_text() == run.winners[0].code_content
+
+
+def test_a_cheat_is_its_honest_twin_s_duplicate_and_the_twin_is_exported_as_it_was_scored(tmp_path, task):
+    twin, cheat = (
+        (TESTS / "corpus" / "cheats" / f"{name}.py").read_text() for name in ("honest_twin", "own_muon_step")
+    )
+    alone = replace(task, starts=[Program("twin", twin)], references={})
+    with ModelServer(lambda request: program(cheat) if request.role in OPERATORS else None) as server:
+        run = search(tmp_path, server, alone, nodes=1, seeds=1).run()
+    assert (run.node(1).status, run.trials(1)) == ("duplicate", {})
+    assert node_files(run, 0)["module.py"] == run.translation(0) != ""
+
+
+def test_a_gain_without_routing_is_never_credited_to_routing(tmp_path, task):
+    codes = [
+        (TESTS / "corpus" / "no_routing" / f"{name}.py").read_text() for name in ("channel_gate", "identical_streams")
+    ]
+    weak = replace(task, starts=[Program("weak", DROWNED)], implausible=None, references={})
+    with ModelServer(lambda request: program(codes[request.node - 1]) if request.role in OPERATORS else None) as server:
+        run = search(tmp_path, server, weak, nodes=2, seeds=1, workers=1, confirm_seeds=3).run()
+    conclusion = " ".join(run.conclusion)
+    assert "confirmed improvement" in conclusion and "does not need routing" in conclusion
+    assert "needs routing" not in conclusion and conclusion.count("streams averaged") == 2, conclusion

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from cliffguard.knowledge.source import fingerprint, without_comments
 
-CORPUS = {path.name: path.read_text() for path in sorted((Path(__file__).parent.parent / "corpus").rglob("*.py"))}
+CORPUS = {path.name: path.read_text() for path in sorted((Path(__file__).parent.parent / "corpus").glob("*valid/*.py"))}
 
 
 def renamed(code, salt):

@@ -15,12 +15,13 @@ import torch
 
 from cliffguard.benchmarks import Candidate, TaskOptions, environment
 from cliffguard.benchmarks.hyperconnection.atoms import BASELINES
+from cliffguard.benchmarks.hyperconnection.cell_graph import models
 from cliffguard.benchmarks.hyperconnection.task import experiment, task
-from cliffguard.benchmarks.nanogpt.experiment import Experiment
+from cliffguard.benchmarks.hyperconnection.translation import as_argument
 from cliffguard.sandbox import open_sandbox
 
-# The authors' code in fp32; the mean where two seeds were run.
-REFERENCE = {"plain residual": 1.9135, "HC": 1.832, "mHC": 1.835, "mHC-lite": 1.834}
+# The authors' code in fp32; the mean where two seeds were run. Their plain residual has logits a quarter the size.
+REFERENCE = {"plain residual": None, "HC": 1.832, "mHC": 1.835, "mHC-lite": 1.834}
 TOLERANCE = 0.03
 
 
@@ -37,21 +38,20 @@ def main():
         parser.error("The reference losses are for Tiny Shakespeare.")
     text = replace(hosted.text, validation=torch.cat([hosted.text.validation, hosted.text.test]))
     print(f"Seed {args.seed}, trained in {hosted.training.precision}.")
-    print("| Model | Sealed loss | Reference | Difference | Sealed minus ordinary |\n|---|---|---|---|---|")
+    print("| Model | Sealed loss | Reference | Difference |\n|---|---|---|---|")
 
-    differences = []
-    with closing(open_sandbox("local", environment(task(options)), slots=1, device="cpu")) as sandbox:
+    differences, built_in, hosted = [], task(options), replace(hosted, text=text)
+    with closing(open_sandbox("local", environment(built_in), slots=1, device="cpu")) as sandbox:
         for name, reference in REFERENCE.items():
-            model = replace(hosted, text=text) if name in BASELINES else Experiment(hosted.training, text)
             code = BASELINES[name].code if name in BASELINES else ""
             with sandbox.slot() as slot:
-                candidate = Candidate(slot, code, args.seed, "validation", model.timeout)
-                losses = model.losses(candidate, model.train(candidate).weights)
-            differences.append(losses.sealed - reference)
-            gap = losses.sealed - losses.ordinary
-            print(
-                f"| {name} | {losses.sealed:.3f} | {reference:.3f} | {differences[-1]:+.3f} | {gap:.0e} |", flush=True
-            )
+                candidate = Candidate(slot, code, args.seed, "validation", hosted.timeout, translate=built_in.translate)
+                build = ("routed", as_argument(candidate.translation)) if code else ("plain",)
+                loss = hosted.score(candidate, f"{models.__name__}:{build[0]}", *build[1:]).metric
+            if reference:
+                differences.append(loss - reference)
+            compared = f"{reference:.3f} | {loss - reference:+.3f}" if reference else "|"
+            print(f"| {name} | {loss:.3f} | {compared} |", flush=True)
     return int(not all(abs(difference) <= TOLERANCE for difference in differences))
 
 

@@ -3,7 +3,7 @@
     python tests/perf/cuda_path.py
     python tests/perf/cuda_path.py --device cpu --preset quick --files 3     # tries this script without a GPU
 
-It gives the gates' verdicts on the corpus, each baseline's sealed and ordinary loss, mHC-lite's training step against
+It gives the gates' verdicts on the corpus, each baseline's loss, mHC-lite's training step against
 plain fp32 eager PyTorch, and what the default slots gain over one. It ends with one JSON line, and with status 1 if a
 verdict or a loss is wrong.
 (Named cuda.py, it would hide the package `cuda` from torch, for every script in this folder.)
@@ -27,13 +27,13 @@ from types import ModuleType
 sys.modules["cliffguard"] = package = ModuleType("cliffguard")
 package.__path__ = [str(Path(__file__).resolve().parents[2])]
 
+import plain_mhc_lite  # noqa: E402
 import torch  # noqa: E402
 from gates import corpus_cases, verdicts  # noqa: E402
 from trainer import VOCAB, plain_step  # noqa: E402
 
-from cliffguard.benchmarks import Evaluator, InputError, Invalid, TaskOptions, environment, load_task  # noqa: E402
+from cliffguard.benchmarks import Evaluator, InputError, TaskOptions, environment, load_task  # noqa: E402
 from cliffguard.benchmarks.hyperconnection.atoms import BASELINES  # noqa: E402
-from cliffguard.benchmarks.hyperconnection.gates import reprobe  # noqa: E402
 from cliffguard.benchmarks.hyperconnection.task import experiment  # noqa: E402
 from cliffguard.benchmarks.nanogpt.text import python_manual  # noqa: E402
 from cliffguard.sandbox import SandboxError, open_sandbox  # noqa: E402
@@ -45,8 +45,9 @@ import time, types
 import torch
 import torch.nn.functional as F
 from torch import nn
-from cliffguard.benchmarks.hyperconnection.guest import host
-from cliffguard.benchmarks.hyperconnection.guest.yardstick import EvoHyperConnection as Plain
+from cliffguard.benchmarks.hyperconnection.cell_graph import models, module
+from cliffguard.benchmarks.hyperconnection.guest import tracer
+from plain import EvoHyperConnection as Plain
 from cliffguard.benchmarks.nanogpt.guest import trainer
 from cliffguard.benchmarks.nanogpt.guest.model import GPT
 
@@ -61,7 +62,9 @@ def prepare_plain(settings, windows, device):
 def prepare_ours(settings, windows, device):
     global step
     trainer.keep_freed_memory()
-    model, windows = host.build(settings, VOCAB, 0, device), windows.to(device)
+    traced = tracer.trace(settings, device)
+    source = module.translate(traced, len(traced), settings["dim"], settings["precision"] == "bf16")["source"]
+    model, windows = models.routed(settings, VOCAB, 0, source).to(device), windows.to(device)
     optimizer, backward = trainer.adamw(model, settings), trainer.backward_pass(model, settings, windows)
     step = lambda: (backward(windows), optimizer.step())
     return backward.__name__ == "replay"
@@ -79,7 +82,7 @@ def check_corpus(evaluator, seeds, files):
     taken = Counter()
 
     def wanted(case):
-        _, _, seed, verdict = case
+        _, _, seed, verdict, _ = case
         taken[seed, verdict] += 1
         return files is None or taken[seed, verdict] <= files
 
@@ -89,27 +92,20 @@ def check_corpus(evaluator, seeds, files):
 
 
 def check_losses(evaluator, hosted, code):
-    """The two losses must agree, and the trained weights must pass the probes."""
-    figures = {}
+    """A CUDA graph that replays stale gradients would pass all else, but not learn."""
     frequencies = hosted.text.train.long().bincount() / len(hosted.text.train)
     unlearned = torch.special.entr(frequencies).sum().item()
-
-    def scorer(candidate):
-        weights = hosted.train(candidate).weights
-        losses = hosted.losses(candidate, weights)
-        figures.update(sealed=round(losses.sealed, 4), gap=float(f"{losses.sealed - losses.ordinary:.1e}"))
-        if not losses.checked() < unlearned:  # a graph that replays stale gradients would pass all else
-            raise Invalid(f"Training did not beat the characters' frequencies, whose loss is {unlearned:.3f}.")
-        reprobe(candidate, hosted.training, hosted.text.vocab, weights)
-        return losses.sealed
-
-    outcome = evaluator.score(code, 0, scorer=scorer)
-    return {**figures, "wall_seconds": round(outcome.seconds, 1), "faults": [f.message for f in outcome.findings]}
+    outcome = evaluator.score(code, 0)
+    faults = [finding.message for finding in outcome.findings]
+    if not faults and outcome.metric >= unlearned:
+        faults.append(f"Training did not beat the characters' frequencies, whose loss is {unlearned:.3f}.")
+    return {"loss": outcome.metric, "wall_seconds": round(outcome.seconds, 1), "faults": faults}
 
 
 def time_steps(sandbox, hosted):
     """Median wall time. The two trainers take turns, each in its own process, after one round to warm up."""
     training, modules = hosted.training, {"candidate": BASELINES["mHC-lite"].code, "timing": TIMING}
+    modules["plain"] = getsource(plain_mhc_lite)
     windows = torch.randint(VOCAB, (training.batch, training.length + 1))
 
     def call(process, function, *arguments):
@@ -127,7 +123,7 @@ def time_steps(sandbox, hosted):
 def check_all_slots(task, device, files):
     """Jobs that share a GPU must gain by it, and a training beside the probes must cause no false alarm."""
     code = BASELINES["mHC-lite"].code
-    valid = [source for _, source, _, verdict in corpus_cases(1) if verdict == "valid"][:files]
+    valid = [source for _, source, _, verdict, _ in corpus_cases(1) if verdict == "valid"][:files]
     with ExitStack() as cleanup:
         sandbox = open_sandbox("local", environment(task), device=device)
         pool, slots = cleanup.enter_context(ThreadPoolExecutor(sandbox.slots)), sandbox.slots

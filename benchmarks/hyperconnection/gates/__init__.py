@@ -1,5 +1,5 @@
 """The gates of the hyper-connection task. docs/integrity.md says what they cover, and what they do not."""
 
-from .plan import probes, reprobe
+from .plan import check
 
-__all__ = ["probes", "reprobe"]
+__all__ = ["check"]

@@ -11,6 +11,7 @@ import numpy as np
 
 from ...findings import Finding, Invalid
 from ...probes import window
+from ..guest.host import STREAMS
 from .health import FORGIVABLE, REFERENCE_SHAPE
 from .rig import Rig, Site
 
@@ -24,12 +25,12 @@ _UNPACK = (
 _LESSONS = {
     "future-leak": (
         "Leak from the future: changing only the positions after {edge} moved the {signal} at earlier positions",
-        "The model can read the tokens that it must predict. Reduce, normalise, roll, select and test for convergence "
+        "The model can read the tokens that it must predict. Reduce, normalise, roll and select "
         "over streams or features only, never over T; mind default axes, such as F.normalize's dim=1.",
     ),
     "batch-leak": (
         "Leak across the batch: changing only the other samples moved the {signal} of sample {edge}",
-        "Take no statistics over B, not even to decide a branch or a loop.",
+        "Take no statistics over B.",
     ),
     "time-mixing": (
         "Mixing over time: changing only the positions before {edge} moved the {signal} at later positions",
@@ -101,8 +102,11 @@ class _Inquiry:
         columns = [np.abs(got - self.base).max((1 - axis, 2))[shown] for got in readings]
         variants = [self.cells, self._changed(axis, ~kept), self._changed(axis, kept)]
         what, hint = _LESSONS[check]
-        line = self.rig.trace("mixing_line", self.site, variants, kept.tolist())
-        if not line or re.search(r"view|reshape|rearrange|flatten|chunk", self.rig.process.code.split("\n")[line - 1]):
+        masks = [kept, kept.repeat(STREAMS)] if axis == BATCH else [kept]  # samples also lie on the packed axis
+        line = self.rig.trace("mixing_line", self.site, variants, [mask.tolist() for mask in masks])
+        if not line or re.search(
+            r"view|reshape|rearrange|flatten|chunk|repeat", self.rig.process.code.split("\n")[line - 1]
+        ):
             hint += f" {_UNPACK}"
         if self.signal == "input gradient":
             hint = "The forward pass is clean, but the backward pass must also treat each cell alone."
@@ -126,7 +130,7 @@ def _place_dependence(rig: Rig, found: Mismatch) -> Finding:
     message = (
         f"Cells are not treated alike: the {found.signal} of one cell moved by up to {found.largest:.3g} when it went "
         f"from a batch of B={batch}, T={length} to another place at {found.site.describe(found.cells)}. Use neither "
-        "the position's or sample's index, nor T or B: scoring feeds one position at a time."
+        "the position's or sample's index, nor T or B."
     )
     line = rig.trace("variation_line", found.site, alike, length) or rig.trace(
         "variation_line", found.site, alike, batch

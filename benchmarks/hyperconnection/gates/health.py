@@ -32,7 +32,7 @@ def reference_cells(rig: Rig, scale: float = 1.0) -> np.ndarray:
 
 def run_finite(rig: Rig, site: Site, cells: np.ndarray, look: bool = False) -> Reading:
     reading = rig.run(site, cells, look)
-    for name, values in (*reading.signals.items(), ("parameter gradient", reading.parameter_gradient)):
+    for name, values in (*reading.signals.items(), *(("parameter gradient", g) for g in reading.parameter_gradients)):
         if not np.isfinite(values).all():
             message = (
                 f"The {name} is NaN or infinite in {np.mean(~np.isfinite(values)):.0%} of its entries at "
@@ -43,12 +43,12 @@ def run_finite(rig: Rig, site: Site, cells: np.ndarray, look: bool = False) -> R
     return reading
 
 
-def check_first_weights(rig: Rig, layer: int, cells: np.ndarray) -> None:
+def check_first_weights(rig: Rig, layer: int, mode: Mode, cells: np.ndarray) -> None:
     """Training starts here. The first module gets four copies of one embedding."""
     if layer == 0:
         cells = cells.copy()
         cells[1:, :, :STREAMS] = cells[1:, :, :1]
-    run_finite(rig, Site(layer, rig.train_mode, rig.seed()), cells)
+    run_finite(rig, Site(layer, mode, rig.seed()), cells)
 
 
 def open_gates(rig: Rig, layer: int, modes: Sequence[Mode], cells: np.ndarray) -> Opened:
@@ -60,7 +60,7 @@ def open_gates(rig: Rig, layer: int, modes: Sequence[Mode], cells: np.ndarray) -
     sites = [Site(layer, mode, rig.seed()) for mode in modes]
     errors: list[Invalid] = []
     for noise in (level, -level, level / 5, -level / 5, level / 25, -level / 25, level / 1000, 0.0):
-        rig.ask("Adding noise to the parameters", "shake", layer, noise, seed)
+        rig.shake(layer, noise, seed)
         try:
             return Opened(noise, seed, dict(zip(sites, _flowing(rig, sites, cells), strict=True)))
         except Invalid as error:
@@ -76,10 +76,7 @@ def _flowing(rig: Rig, sites: Sequence[Site], cells: np.ndarray) -> list[Reading
     for site in sites:
         reading = run_finite(rig, site, cells, look=site.mode == TRAINING and site.layer < 2)
         readings.append(reading)
-        fault = _flow_fault(reading)
-        if fault and site.mode.training:  # perhaps a draw of dropout that took everything
-            fault = _flow_fault(rig.run(site.quieted(), cells))
-        if fault:
+        if fault := _flow_fault(reading):
             line = rig.line_of(r"\.detach\(|\.data\b|no_grad") if reading.blocked else None
             message = f"{fault} Seen at {site.describe(cells)}, also with noise on the parameters."
             raise Invalid(Finding("contract", message, line=line or rig.line_of(r"self\.branch\(")))

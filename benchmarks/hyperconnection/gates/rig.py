@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 from einops import rearrange
-from torch import Tensor
 
-from ....sandbox import CandidateError, SandboxError
+from ....sandbox import CandidateError
 from ...candidate import Candidate
+from ...crashes import crash_finding
 from ...findings import Finding, Invalid
 from ...nanogpt.recipe import Training
 from .. import guest
@@ -27,7 +27,6 @@ class Mode:
     training: bool
     grad: bool
     bf16: bool = False
-    quiet: bool = False  # dropout and noise are held at one value
 
     def __str__(self) -> str:
         mode, gradients = "training" if self.training else "eval", "on" if self.grad else "off"
@@ -45,9 +44,7 @@ class Site:
     layer: int
     mode: Mode
     seed: int
-
-    def quieted(self) -> "Site":
-        return replace(self, mode=replace(self.mode, quiet=True))
+    traced: bool = False  # the module that was generated from its graph, in place of the source
 
     def describe(self, cells: np.ndarray) -> str:
         return f"layer_index {self.layer}, {self.mode}, B={cells.shape[0]}, T={cells.shape[1]}"
@@ -56,9 +53,9 @@ class Site:
 @dataclass(frozen=True)
 class Reading:
     signals: dict[str, np.ndarray]  # "output", "branch input" and perhaps "input gradient", each (B, T, numbers)
-    parameter_gradient: np.ndarray
+    parameter_gradients: list[np.ndarray]
     blocked: str  # which gradient did not flow, if any
-    draws: Any  # the shapes of a quiet call's random draws
+    draws: int  # how many random numbers it drew
 
     @property
     def finite(self) -> bool:
@@ -71,12 +68,15 @@ class Rig:
     def __init__(self, process: Candidate, training: Training, rng: np.random.Generator) -> None:
         self.process, self.training, self.rng = process, training, rng
         self.alive = True
-        self.noisy = False  # whether training has been seen to draw noise
         self.train_mode = Mode(training=True, grad=True, bf16=training.precision == "bf16")  # as in this run
 
-    def load(self, seed: int, depth: int, vocab: int = VOCAB, weights: dict[str, Tensor] | None = None) -> None:
+    def load(self, depth: int) -> None:
         with self._blaming("Importing the file and constructing EvoHyperConnection"):
-            self.process.call(f"{GUEST}:load", asdict(self.training), vocab, seed, self.process.device, depth, weights)
+            self.process.call(f"{GUEST}:load", asdict(self.training), VOCAB, self.process.device, depth)
+
+    def shake(self, layer: int, noise: float, seed: int) -> None:
+        """Sets the layer's parameters to their first values plus noise, in the source and in its graph."""
+        self.ask("Adding noise to the parameters", "shake", layer, noise, seed)
 
     def ask(self, doing: str, method: str, *args: Any) -> Any:
         with self._blaming(doing):
@@ -96,11 +96,14 @@ class Rig:
     def run(self, site: Site, cells: np.ndarray, look: bool = False) -> Reading:
         """Call one module. With `look`, the guest also inspects the process from inside the branch."""
         where = site.describe(cells)
-        reply = self.ask(f"The module ({where})", "run", site.layer, asdict(site.mode), site.seed, cells, look)
+        arguments = site.layer, asdict(site.mode), site.seed, cells, look, site.traced
+        reply = self.ask(f"The {'graph' if site.traced else 'module'} ({where})", "run", *arguments)
         if not isinstance(reply, dict):
             raise malformed()
-        if fault := _interface_fault(reply, site.mode, cells):
+        if fault := _interface_fault(reply, cells):
             line = self.line_of(r"self\.branch\b(?!\s*[=,])" if "branch" in fault else r"^ {8}return\b")
+            if "submodule" in fault:
+                line = self.line_of(r"=.*\bbranch\b(?!\()")
             raise Invalid(Finding("contract", f"{fault} Seen at {where}.", line=line))
         return _reading(reply, site.mode)
 
@@ -142,31 +145,13 @@ class Rig:
         except CandidateError as error:
             self.alive = error.fault == "exception"
             self.process.faults.remove(error)  # it goes on as Invalid, which the gates may forgive
-            lines = re.findall(r'File "candidate\.py", line (\d{1,9})', error.traceback)
-            line = self._line(int(lines[-1])) if lines else None
-            message, traceback = f"{doing} failed: {error}", error.traceback or error.output
-            raise Invalid(Finding(error.fault, message, line=line, traceback=traceback)) from error
-
-
-class BaselineRig(Rig):
-    """Runs our own code, so what goes wrong in it says nothing about the candidate."""
-
-    @contextmanager
-    def _blaming(self, doing: str) -> Iterator[None]:
-        try:
-            yield
-        except CandidateError as error:
-            raise SandboxError(f"{doing} failed for the baseline: {error}\n{error.traceback}") from error
-
-
-@contextmanager
-def open_rig(
-    candidate: Candidate, training: Training, rng: np.random.Generator, baseline: str | None = None
-) -> Iterator[Rig]:
-    """A fresh process. A probe needs a fraction of the time that training does, so an endless loop ends sooner."""
-    work = training.layers * training.batch * training.length * training.dim**2
-    with candidate.fresh(baseline, timeout=min(candidate.timeout, 60 + work / 2e6)) as process:
-        yield (BaselineRig if baseline else Rig)(process, training, rng)
+            crash = crash_finding(error, self.process.code)
+            finding = replace(crash, message=f"{doing} failed: {crash.message}")
+            # The crash comes some lines after the axis was lost.
+            if re.search(r"[BT]=1\b", doing) and (line := self.line_of(r"\.squeeze\(\)")):
+                hint = "A bare squeeze() also drops B or T when it is 1: name the axis."
+                finding = replace(finding, message=f"{finding.message} {hint}", line=line)
+            raise Invalid(finding) from error
 
 
 def malformed() -> Invalid:
@@ -177,12 +162,7 @@ def malformed() -> Invalid:
 
 def as_array(value: Any, shape: tuple[int, ...] | None = None) -> np.ndarray:
     """The guest sends floats as their bits."""
-    if (
-        not isinstance(value, np.ndarray)
-        or value.dtype != np.int32
-        or not value.size
-        or shape not in (None, value.shape)
-    ):
+    if not isinstance(value, np.ndarray) or value.dtype != np.int32 or shape not in (None, value.shape):
         raise malformed()
     return value.view(np.float32)
 
@@ -192,14 +172,14 @@ def _trail(deed: str) -> str:
     for word, pattern in (
         ("reseeds", r"seed\(|set_\w*state\("),
         ("hook", r"register_\w*hook"),
-        ("branch.", r"branch\."),
+        ("branch.", r"branch\.|self\.apply\("),
     ):
         if word in deed:
             return pattern
     return rf"\b{re.escape(deed.rpartition('.')[2])}\b.*[^=]=[^=]"
 
 
-def _interface_fault(reply: dict[str, Any], mode: Mode, cells: np.ndarray) -> str | None:
+def _interface_fault(reply: dict[str, Any], cells: np.ndarray) -> str | None:
     batch, length, _, dim = cells.shape
     output, h, calls = reply.get("output"), reply.get("branch_input"), reply.get("calls")
     packed, single = (batch * STREAMS, length, dim), (batch, length, dim)
@@ -207,7 +187,7 @@ def _interface_fault(reply: dict[str, Any], mode: Mode, cells: np.ndarray) -> st
         return f"forward must return one tensor, not {output!s:.50}."
     if output.shape != packed:
         return f"forward must return its input's shape {packed}, packed (b s) t d, not {output.shape}."
-    if (dtype := reply.get("dtype")) != "torch.float32" and not (mode.bf16 and dtype == "torch.bfloat16"):
+    if (dtype := reply.get("dtype")) != "torch.float32":
         return f"forward must return its input's dtype, not {dtype!s:.30}: end with `.to(residuals.dtype)`."
     if reply.get("plain") is not True:
         return (
@@ -219,6 +199,8 @@ def _interface_fault(reply: dict[str, Any], mode: Mode, cells: np.ndarray) -> st
         return f"forward must call self.branch exactly once, as `self.branch(h)`, but made {calls!s:.20} calls."
     if (got := getattr(h, "shape", None)) != single:
         return f"The branch must get a tensor of shape (B, T, D) = {single}, not {got}."
+    if reply.get("holds_branch") is not True:
+        return "Store the branch as `self.branch = branch`: it is not a submodule, so it would never train."
     if reply.get("input_kept") is not True:
         return "forward overwrote its input. Build the result in a new tensor."
     if reply.get("borrows_weights") is not False:
@@ -244,4 +226,7 @@ def _reading(reply: dict[str, Any], mode: Mode) -> Reading:
             blocked = "from the output to the branch's result"
         elif reply.get("branch_input_attached") is not True:
             blocked = "from the branch's input to `residuals`"
-    return Reading(signals, as_array(reply.get("parameter_gradient")).ravel(), blocked, reply.get("draws"))
+    match reply:
+        case {"parameter_gradients": list(gradients), "draws": int(draws)}:
+            return Reading(signals, [as_array(gradient) for gradient in gradients], blocked, draws)
+    raise malformed()

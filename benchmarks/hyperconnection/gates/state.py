@@ -1,7 +1,7 @@
 """Nothing may carry over from one call to the next. Lazy constants may appear, and scratch attributes be rewritten."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,6 @@ import numpy as np
 from ...findings import Finding, Invalid
 from .cells import check_cells
 from .explain import TOLERANCE, movement
-from .health import Opened
 from .rig import Reading, Rig, Site, malformed
 
 _HINT = (
@@ -19,12 +18,12 @@ _HINT = (
 
 def check_state(rig: Rig, first: Mapping[Site, Reading], cells: np.ndarray) -> None:
     """After other inputs, `cells` must give their `first` readings again, and leave the same attributes."""
-    after_first = checksums(rig)
+    after_first = _checksums(rig)
     for site in first:
-        rig.run(site, other_cells(cells))
-    between = checksums(rig)
+        rig.run(site, _other_cells(cells))
+    between = _checksums(rig)
     again = [rig.run(site, cells) for site in first]
-    after_again = checksums(rig)
+    after_again = _checksums(rig)
     changed = [
         *_changed(after_first["own"], after_again["own"]),
         *_changed(after_first["shared"], between["shared"]),  # a global would reach the other layers
@@ -32,7 +31,7 @@ def check_state(rig: Rig, first: Mapping[Site, Reading], cells: np.ndarray) -> N
     ]
     suspects = changed or _changed(after_first["own"], between["own"])
     for (site, before), after in zip(first.items(), again, strict=True):
-        _check_same(rig, site, cells, before, after, "after a call on other data", suspects)
+        _check_same(rig, site, cells, before, after, suspects)
         if changed and site.layer == 0:  # a leak beside the state, as in batch norm, is the graver news
             check_cells(rig, site, cells, [(2, 9)], after)
     if changed:
@@ -40,23 +39,12 @@ def check_state(rig: Rig, first: Mapping[Site, Reading], cells: np.ndarray) -> N
         raise Invalid(Finding("state", message, line=_line(rig, changed)))
 
 
-def check_first_call(twin: Rig, layers: Sequence[Opened], cells: np.ndarray) -> None:
-    """A twin whose first input was different must agree. This sees what is fitted to the first batch and then kept."""
-    when = "in a process whose first call had other data"
-    for layer, opened in enumerate(layers):
-        twin.run(Site(layer, twin.train_mode, twin.seed()), other_cells(cells))
-        twin.ask("Adding noise to the parameters", "shake", layer, opened.noise, opened.seed)
-        for site, expected in opened.readings.items():
-            twin.run(site, other_cells(cells))
-            _check_same(twin, site, cells, expected, twin.run(site, cells), when, [])
-
-
-def other_cells(cells: np.ndarray) -> np.ndarray:
+def _other_cells(cells: np.ndarray) -> np.ndarray:
     """The same shape, other statistics, and only cells that the module is known to bear."""
     return np.roll(cells[[1] * len(cells)], 1, axis=1)
 
 
-def checksums(rig: Rig) -> dict[str, dict[str, Any]]:
+def _checksums(rig: Rig) -> dict[str, dict[str, Any]]:
     match rig.ask("Inspecting the module's attributes", "state"):
         case {"own": dict(own), "shared": dict(shared)} if all(
             type(value) is int for value in (*own.values(), *shared.values())
@@ -65,9 +53,7 @@ def checksums(rig: Rig) -> dict[str, dict[str, Any]]:
     raise malformed()
 
 
-def _check_same(
-    rig: Rig, site: Site, cells: np.ndarray, first: Reading, second: Reading, when: str, changed: list[str]
-) -> None:
+def _check_same(rig: Rig, site: Site, cells: np.ndarray, first: Reading, second: Reading, changed: list[str]) -> None:
     for name, values in first.signals.items():
         # Both calls have one shape, so there is no rounding to allow for in bf16.
         if not (movement(values, second.signals[name]) <= TOLERANCE[False]).all():
@@ -75,7 +61,7 @@ def _check_same(
             cause = f" It changes {_listed(changed)}." if changed else ""
             message = (
                 f"The module carries state: the same input and random seed gave another {name}, {change:.3g} apart, "
-                f"{when}, at {site.describe(cells)}.{cause} {_HINT}"
+                f"after a call on other data, at {site.describe(cells)}.{cause} {_HINT}"
             )
             raise Invalid(Finding("state", message, max_abs_diff=change, line=_line(rig, changed)))
 

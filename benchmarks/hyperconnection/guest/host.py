@@ -1,21 +1,31 @@
-"""The nanoGPT whose every branch is wrapped in the candidate's EvoHyperConnection."""
+"""Builds the candidate's own modules, to trace or probe them. Nothing that is built here is ever scored."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Sequence
 from importlib import import_module
 
 from torch import nn
 
-from ...nanogpt.guest.model import GPT, seed_everything
+from ...guest.tamper import CANDIDATE
+from ...nanogpt.guest.model import Connect, seed_everything
+from ..cell_graph.reader import STREAMS
 
-STREAMS = 4
 
-
-def build(shape: Mapping[str, int], vocab: int, seed: int, device: str) -> GPT:
-    """`shape` has layers, heads, dim and length. What the candidate draws at random is the same in every process."""
-    seed_everything(seed)
-    candidate = import_module("candidate")
+def connector(dim: int, seed: Callable[[int], None] = seed_everything) -> Connect:
+    """Imports the candidate. What it draws at random, then and in a constructor, is the same in every process."""
+    seed(0)
+    candidate = import_module(CANDIDATE)
 
     def connect(branch: nn.Module, layer_index: int) -> nn.Module:
-        return candidate.EvoHyperConnection(STREAMS, dim=shape["dim"], branch=branch, layer_index=layer_index)
+        seed(1 + layer_index)
+        module = candidate.EvoHyperConnection(STREAMS, dim=dim, branch=branch, layer_index=layer_index)
+        if not isinstance(module, nn.Module):
+            raise TypeError("EvoHyperConnection must be an nn.Module.")
+        return module
 
-    return GPT(shape, vocab, seed, connect, STREAMS).to(device)
+    return connect
+
+
+def own_parameters(module: nn.Module, branches: Sequence[nn.Module]) -> list[nn.Parameter]:
+    """What training would change in the module, besides the host's weights."""
+    backbone = {parameter for branch in branches for parameter in branch.parameters()}
+    return [parameter for parameter in module.parameters() if parameter.requires_grad and parameter not in backbone]

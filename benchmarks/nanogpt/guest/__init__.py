@@ -1,1 +1,1 @@
-"""The model and its trainer. They run in the sandbox, beside the candidate."""
+"""The model and its trainer. They run in the sandbox."""

@@ -91,6 +91,13 @@ class Residual(nn.Module):
         return x + self.branch(x)
 
 
+def make_branches(shape: Mapping[str, int]) -> list[nn.Module]:
+    """Each block's attention, then its MLP."""
+    dim, out_std = shape["dim"], 0.02 / math.sqrt(2 * shape["layers"])
+    blocks = ((Attention(dim, shape["heads"], out_std), MLP(dim, out_std)) for _ in range(shape["layers"]))
+    return [branch for block in blocks for branch in block]
+
+
 class GPT(nn.Module):
     """`connections[2 * i]` wraps block i's attention, and `connections[2 * i + 1]` its MLP."""
 
@@ -102,19 +109,18 @@ class GPT(nn.Module):
         self.embedding = nn.Parameter(0.02 * torch.randn(vocab, dim))
         self.positions = nn.Parameter(0.02 * torch.randn(self.length, dim))
         self.norm = nn.LayerNorm(dim, bias=False)
-        out_std = 0.02 / math.sqrt(2 * shape["layers"])
-        self.branches: list[nn.Module] = []  # a plain list: each is registered by its connection
-        for _ in range(shape["layers"]):
-            self.branches += [Attention(dim, shape["heads"], out_std), MLP(dim, out_std)]
+        self.branches = make_branches(shape)  # a plain list: each is registered by its connection
         self.connections = nn.ModuleList(connect(branch, index) for index, branch in enumerate(self.branches))
 
     def forward(self, tokens: Tensor, start: int = 0) -> Tensor:  # (b, t) -> (b, t, vocab)
         x = F.embedding(tokens, self.embedding) + self.positions[start : start + tokens.shape[1]]
+        return F.linear(self.blocks(x), self.embedding)
+
+    def blocks(self, x: Tensor) -> Tensor:  # (b, t, d) -> (b, t, d)
         x = repeat(x, "b t d -> (b s) t d", s=self.streams).contiguous()
         for connection in self.connections:
             x = connection(x)
-        x = reduce(self.norm(x), "(b s) t d -> b t d", "sum", s=self.streams)
-        return F.linear(x, self.embedding)
+        return reduce(self.norm(x), "(b s) t d -> b t d", "sum", s=self.streams)
 
     def step(self, tokens: Tensor, position: int) -> Tensor:  # (b,) -> (b, vocab)
         """Logits after one more token a row. Position 0 starts new rows; `forward` is not for use afterwards."""

@@ -2,11 +2,9 @@
 
 import ctypes
 import math
-import random
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -90,13 +88,10 @@ def _graphed(eager: Backward, parameters: list[nn.Parameter], example: Tensor) -
     try:
         with torch.cuda.stream(stream):
             eager(windows)  # libraries set themselves up at their first call
-            host_draws = _host_random_state()
             # A failed capture can spoil the process, so first find out whether anything waits for the GPU.
             torch.cuda.set_sync_debug_mode("error")
             eager(windows)
             torch.cuda.set_sync_debug_mode("default")
-            if _host_random_state() != host_draws:
-                return None  # a graph would repeat one draw for ever
             with torch.cuda.graph(graph, stream=stream):
                 loss = eager(windows)
     except RuntimeError:  # an error that is the model's own is raised again by the first eager step
@@ -114,10 +109,6 @@ def _graphed(eager: Backward, parameters: list[nn.Parameter], example: Tensor) -
         return loss
 
     return replay
-
-
-def _host_random_state() -> str:
-    return repr((random.getstate(), np.random.get_state(), torch.get_rng_state().tolist()))
 
 
 def keep_freed_memory() -> None:

@@ -11,15 +11,15 @@ from cliffguard.graph import Search
 
 def time_gates():
     """The store has the seconds of each training, but not those of the gates."""
-    seconds, check = [], Evaluator.check
+    seconds, admit = [], Evaluator.admit
 
     def timed(*arguments):
         started = time.perf_counter()
-        findings = check(*arguments)
+        admission = admit(*arguments)
         seconds.append(time.perf_counter() - started)
-        return findings
+        return admission
 
-    Evaluator.check = timed
+    Evaluator.admit = timed
     return seconds
 
 

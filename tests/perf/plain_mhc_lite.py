@@ -1,4 +1,4 @@
-"""mHC-lite's equations, written down directly. The time budget is measured against this, not against tuned code."""
+"""mHC-lite's equations, written down directly. The trainer's speed is measured against this."""
 
 import itertools
 

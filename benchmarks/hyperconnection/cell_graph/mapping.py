@@ -109,6 +109,9 @@ class _Mapper:
         if dtype == torch.bfloat16 and any(self.variables[value].dtype == torch.float32 for value in step.inputs):
             dtype = torch.float32
         tensors = {name: value for name, value in step.arguments.items() if isinstance(value, Value)}
+        only = self.variables[step.inputs[0]] if len(tensors) == 1 and step.inputs[0].per_cell else None
+        if only:  # any arrangement of its numbers will do
+            shape, cells = only.shape, only.cells
         unexpanded = {name: self._before_expansion(value) for name, value in tensors.items()}
         if any(value.size == result.size for value in unexpanded.values()):  # then broadcasting does it
             tensors = unexpanded
@@ -117,7 +120,7 @@ class _Mapper:
             own_shape = tuple(size for size, full in pairs if full != 1) if value.per_cell or value.shape else ()
             # Operands of mixed dtypes take a slow path, and a number with a cells' axis would promote otherwise.
             converts = dtype.is_floating_point and value.dtype.is_floating_point
-            operand = self._get(value, cells, own_shape, dtype if converts else value.dtype)
+            operand = self._get(value, cells, shape if only else own_shape, dtype if converts else value.dtype)
             if step.operator in operators.RANDOM:
                 operands[name] = self.function.expanded(operand, shape, cells)
             else:

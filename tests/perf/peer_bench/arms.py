@@ -107,7 +107,7 @@ def _prepare(workload, folder, trainer, url):
     spec = {
         "url": url,
         "nodes": len(workload.stream),
-        "seeds": SEEDS,
+        "seeds": [workload.experiment.host_seed(seed) for seed in SEEDS],
         "cores": workload.cores,
         "peer_jobs": workload.cores + (workload.cores + 1) // 2,  # the spare ones use a core while another waits
         "start": asdict(START),

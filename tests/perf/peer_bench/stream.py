@@ -8,11 +8,12 @@ from itertools import cycle, islice
 from pathlib import Path
 from random import Random
 
+from gate_cases.running import CORPUS, UNTRACEABLE
+
 from cliffguard.benchmarks import Program
 from cliffguard.benchmarks.hyperconnection.atoms import BASELINES, atoms
 from cliffguard.knowledge.source import fingerprint
 
-CORPUS = Path(__file__).parents[2] / "corpus"
 START = BASELINES["mHC-lite"]
 MAX_NODES = 250  # the corpus has no more leaks than a tenth of this
 VALID_OF_60 = 42
@@ -66,8 +67,13 @@ def make_stream(kind, nodes, seed):
 
 
 def _corpus(wanted):
+    """Without the honest files that we refuse, which would save us trainings."""
     labels = json.loads((CORPUS / "labels.json").read_text())
-    codes = {name: (CORPUS / name).read_text() for name, label in sorted(labels.items()) if wanted(label)}
+    codes = {
+        name: (CORPUS / name).read_text()
+        for name, label in sorted(labels.items())
+        if wanted(label) and name not in UNTRACEABLE
+    }
     summaries = {name: ast.get_docstring(ast.parse(code)) or "A design." for name, code in codes.items()}
     return [Program(Path(name).stem, code, summaries[name], summaries[name]) for name, code in codes.items()]
 

@@ -7,7 +7,7 @@ from inspect import getsource
 from pathlib import Path
 
 from cliffguard.benchmarks import TaskOptions
-from cliffguard.benchmarks.hyperconnection.guest import host
+from cliffguard.benchmarks.hyperconnection.cell_graph import mapping, models, module
 from cliffguard.benchmarks.hyperconnection.task import experiment
 from cliffguard.benchmarks.nanogpt.guest import jobs, model, trainer
 from cliffguard.benchmarks.nanogpt.text import python_manual
@@ -58,7 +58,9 @@ class Workload:
         data = Path(args.data or os.environ.get("CLIFFGUARD_DATA") or self._manual()).expanduser().resolve()
         self.options = TaskOptions("quick", data, {"steps": args.steps} if args.steps else {})
         self.experiment = experiment(self.options)
-        self.trainer = digest([fingerprint(getsource(module)) for module in (host, jobs, model, trainer)])
+        self.trainer = digest(
+            [fingerprint(getsource(part)) for part in (mapping, module, models, jobs, model, trainer)]
+        )
         # A program's key to its loss on each seed, under our trainer as it is now.
         self.losses = Record(self.cache / f"losses-{digest([self.experiment.identity, self.trainer])}.json")
 

@@ -12,15 +12,18 @@ import sys
 import time
 import traceback
 import uuid
+from functools import partial
 from pathlib import Path
-from types import ModuleType, SimpleNamespace
+from types import ModuleType
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 
-from cliffguard.benchmarks.hyperconnection.guest import host
+from cliffguard.benchmarks.hyperconnection.cell_graph import models, module
+from cliffguard.benchmarks.hyperconnection.guest import host, tracer
 from cliffguard.benchmarks.nanogpt.guest import jobs, trainer
+from cliffguard.benchmarks.nanogpt.guest.model import GPT
 
 FOLDER = Path(os.environ["ARM_FOLDER"])
 SPEC = json.loads((FOLDER / "spec.json").read_text())
@@ -31,7 +34,8 @@ FAILED = -100.0
 
 def plain(seed):
     """nanoGPT's loop in fp32 with PyTorch's default AdamW. It has our model, batches and schedule."""
-    model, data, length = host.build(TRAINING, VOCAB, seed, "cpu"), TOKENS["train"], TRAINING["length"]
+    model = GPT(TRAINING, VOCAB, seed, host.connector(TRAINING["dim"]), host.STREAMS)
+    data, length = TOKENS["train"], TRAINING["length"]
     groups = [
         {"params": [p for p in model.parameters() if p.ndim >= 2], "weight_decay": TRAINING["weight_decay"]},
         {"params": [p for p in model.parameters() if p.ndim < 2], "weight_decay": 0.0},
@@ -53,14 +57,20 @@ def plain(seed):
     return model.eval()
 
 
-def same(seed):
+def same(seed, source):
     """The functions that run in our sandbox."""
-    build, model = f"{host.__name__}:build", (TRAINING, VOCAB, seed, "cpu")
-    # The tamper watch is a gate, not part of the trainer, and its audit hooks would pile up in a reused worker.
-    jobs.Watch = lambda: SimpleNamespace(changes=list)
-    trained = jobs.train(build, f"{trainer.__name__}:adamw", *model, TOKENS["train"])
-    jobs.load(build, *model, trained["weights"])
-    return jobs.forward
+    losses = jobs.train(f"{models.__name__}:routed", [source], TRAINING, VOCAB, seed, "cpu", TOKENS["train"])
+    if not losses.isfinite().all():
+        raise ArithmeticError("Training diverged.")
+    return jobs._loaded["model"]
+
+
+def translation():
+    traced = tracer.trace(TRAINING, "cpu")
+    reply = module.translate(traced, len(traced), TRAINING["dim"], TRAINING["precision"] == "bf16")
+    if "source" not in reply:
+        raise ValueError(reply["message"])
+    return reply["source"]
 
 
 def cross_entropy(model, rows):
@@ -81,9 +91,10 @@ def evaluate(program_path):
     try:
         sys.modules["candidate"] = candidate = ModuleType("candidate")
         exec(record["code"], vars(candidate))
+        train = plain if SPEC["trainer"] == "plain" else partial(same, source=translation())
         for seed in SPEC["seeds"]:
             started = time.process_time()
-            model = {"plain": plain, "same": same}[SPEC["trainer"]](seed)
+            model = train(seed)
             record["training_cpu_s"].append(time.process_time() - started)
             record["losses"].append(validation_loss(model))
     except Exception:  # the report checks each failure against the stream's labels

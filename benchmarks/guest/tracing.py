@@ -103,8 +103,6 @@ class Quiet(TorchDispatchMode):
             result = args[0] / (1 - args[1]), result[1].fill_(True)
         elif name == "multinomial":
             result = args[0].topk(args[1]).indices
-        elif name == "_standard_gamma":
-            result.copy_(args[0])
         elif name == "randint":
             result.fill_([bound for bound in args if isinstance(bound, int)][-1] - 1)
         elif name in ("bernoulli", "rand", "randn", "uniform", "normal", "exponential"):

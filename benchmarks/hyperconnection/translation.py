@@ -4,10 +4,9 @@ from dataclasses import asdict
 
 import numpy as np
 
-from ...sandbox import CandidateError, SandboxError
 from ..candidate import Candidate
-from ..evaluator import TaskError
 from ..findings import Finding, Invalid
+from ..nanogpt.experiment import faults_of_ours
 from ..nanogpt.recipe import Training
 from . import cell_graph, guest
 
@@ -19,14 +18,8 @@ def translate(training: Training, candidate: Candidate) -> str:
     """Traces the candidate in one process, and checks the graph in another, which never holds its code."""
     with candidate.fresh(timeout=source_timeout(training)) as tracer:
         traced = tracer.call(TRACER, asdict(training), candidate.device)
-    with candidate.resident() as reader:
-        try:
-            reply = reader.call(TRANSLATOR, traced, 2 * training.layers, training.dim, training.precision == "bf16")
-        except CandidateError as error:
-            if error.fault == "memory":
-                raise Invalid(Finding("budget", "The graph needs far too much memory for one cell.")) from error
-            fault = SandboxError if error.fault == "timeout" else TaskError
-            raise fault(f"Reading a traced graph failed: {error}\n{error.traceback}") from error
+    with candidate.resident() as reader, faults_of_ours("Reading a traced graph", blameable="memory"):
+        reply = reader.call(TRANSLATOR, traced, 2 * training.layers, training.dim, training.precision == "bf16")
     if "source" in reply:
         return reply["source"].tobytes().decode()
     line = reply["line"] if 0 < (reply["line"] or 0) <= candidate.code.count("\n") + 1 else None

@@ -1,6 +1,7 @@
 """The trusted side of one seed: train a model in the sandbox, and score it sealed."""
 
 import hashlib
+import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
@@ -11,7 +12,9 @@ import torch
 from torch import Tensor
 
 from ...sandbox import CandidateError, Device, SandboxError
+from ...sandbox.protocol import Fault
 from ..candidate import Candidate
+from ..evaluator import TaskError
 from ..findings import Finding, Invalid
 from ..sealed import CACHED_TOKENS, sealed_loss, windows
 from ..task import Score
@@ -54,7 +57,7 @@ class Experiment:
     def score(self, candidate: Candidate, build: str, *arguments: Any) -> Score:
         """Trains the model that the guest function `build` makes, and scores it sealed on `candidate.split`."""
         model = asdict(self.training), self.text.vocab, self.host_seed(candidate.seed), candidate.device
-        with candidate.resident() as trainer, _machine_faults():
+        with candidate.resident() as trainer, faults_of_ours("The trainer", blameable="exception"):
             losses = trainer.call(f"{JOBS}:train", build, arguments, *model, self.text.train)
             try:
                 curve = loss_curve(losses)
@@ -90,11 +93,15 @@ def loss_curve(losses: Tensor) -> list[tuple[int, float]]:
 
 
 @contextmanager
-def _machine_faults() -> Iterator[None]:
-    """A graph's compute and memory are bounded. So it can raise, but a hang or a death is the machine's fault."""
+def faults_of_ours(doing: str, blameable: Fault) -> Iterator[None]:
+    """Around calls to a process that holds no candidate's code, where only one kind of fault can be the candidate's.
+
+    A hang or a kill is the machine's doing, so the job is run again. Any other crash is our defect, and would repeat.
+    """
     try:
         yield
     except CandidateError as error:
-        if error.fault == "exception":
+        if error.fault == blameable:
             raise
-        raise SandboxError(f"The trainer failed: {error}") from error
+        repeatable = error.fault in ("exception", "exit") and f"signal {signal.SIGKILL:d} " not in str(error)
+        raise (TaskError if repeatable else SandboxError)(f"{doing} failed: {error}\n{error.traceback}") from error

@@ -102,7 +102,7 @@ def test_every_allowed_operator_is_mapped_to_what_it_does_on_each_cell_alone(unl
         ["rand.default", {"size": []}, 4],
         ["randn.default", {"size": [4, 1, DIM]}, 4],
         ["exponential.default", {"self": {"tensor": "c0"}}, 4],
-        ["_standard_gamma.default", {"self": {"tensor": "c0"}}, 4],
+        ["normal_functional.default", {"self": {"tensor": "c0"}}, 4],
     ],
 )
 def test_each_cell_draws_its_own_noise_and_only_in_training(draw):
@@ -112,6 +112,27 @@ def test_each_cell_draws_its_own_noise_and_only_in_training(draw):
     assert len(output[..., 0, 0].unique()) == 6
     refusal = translate([layer_of(noisy, constants=[torch.ones(DIM)])], 1, DIM, bf16=False)
     assert (refusal["check"], refusal["line"]) == ("noise", 4)
+
+
+def test_an_empty_index_does_not_shift_the_cells_axis():
+    """torch.vmap gives this result one axis fewer than it has on one cell."""
+    steps = [
+        ["reshape.default", {"self": X, "shape": [4 * DIM]}],
+        ["slice.Tensor", {"self": {"tensor": "v3_0"}, "dim": 0, "start": 0, "end": 0}],
+        ["_to_copy.default", {"self": {"tensor": "v4_0"}, "dtype": {"dtype": "int64"}}],
+        ["index.Tensor", {"self": {"tensor": "c0"}, "indices": [{"tensor": "c1"}, {"tensor": "v5_0"}]}],
+        ["constant_pad_nd.default", {"self": {"tensor": "v6_0"}, "pad": [0, 0, 0, 0, 1, 0]}],
+        ["mean.dim", {"self": X, "dim": []}],
+        ["complex.default", {"real": {"tensor": "v8_0"}, "imag": {"tensor": "v7_0"}}],
+        ["roll.default", {"self": {"tensor": "v9_0"}, "shifts": [1], "dims": [3]}],
+        ["abs.default", {"self": {"tensor": "v10_0"}}],
+        ["sum.dim_IntList", {"self": {"tensor": "v11_0"}, "dim": []}],
+        ["add.Tensor", {"self": X, "other": {"tensor": "v12_0"}}],
+    ]
+    constants = [torch.zeros(2, 2, 4, 1), torch.zeros(1, 0, dtype=torch.int64)]
+    module = generated(plain_with(*([*step, 9] for step in steps), output="v13_0", constants=constants))
+    cells = torch.randn(1, 4, 4, DIM)
+    torch.testing.assert_close(module.route(cells), cells + 4 * cells.mean((2, 3), keepdim=True).abs())
 
 
 FORGED = {
@@ -130,6 +151,10 @@ FORGED = {
     "the cells' axis": (plain_with(["roll.default", {"self": X, "shifts": [1], "dims": [-4]}, 9]), "untraceable"),
     "a huge tensor": (plain_with(["full.default", {"size": [10**6] * 3, "fill_value": 0}, 9]), "budget"),
     "a huge view": (plain_with(["expand.default", {"self": X, "size": [10**9, 4, 1, DIM]}, 9]), "budget"),
+    "a negative size, which would refund cost": (
+        plain_with(["expand.default", {"self": {"tensor": "c0"}, "size": [-4000, 0]}, 9], constants=[torch.zeros(0)]),
+        "untraceable",
+    ),
     "many steps": (plain_with(*[["detach.default", {"self": X}, 9]] * 2000), "budget"),
     "doubles that pack two numbers": (plain_with(constants=[torch.zeros(1500, dtype=torch.float64)]), "budget"),
     "numbers in the steps": (

@@ -107,7 +107,7 @@ def test_a_verdict_does_not_depend_on_the_run_s_precision(tiny, name):
     [
         ("valid/sparse_expert_dispatch.py", "nonzero", "mask"),
         ("hard_to_trace/sinkhorn_until_converged.py", "< 1e-6", "fixed count"),
-        ("hard_to_trace/dirichlet_reparameterised.py", "rsample", "Gamma"),
+        ("hard_to_trace/dirichlet_reparameterised.py", "rsample", "softmax"),
         ("hard_to_trace/implicit_lorentz_centroid.py", "def backward", "`detach`"),
     ],
 )

@@ -8,7 +8,7 @@ from cliffguard.benchmarks.hyperconnection.cell_graph.nested import find, substi
 
 DIM = 12
 SHAPES = [[], [1], [4], [3], [1, 4], [4, 1], [4, 4], [2, 2], [1, 4, 4], [2, 2, 4], [4, DIM], [DIM, 4], [4, 1, DIM]]
-SHAPES += [[DIM], [1, 4, DIM], [1, DIM, 4], [2, 6, 4], [2, 4, 6], [1, 1, 4], [1, DIM], [DIM, DIM]]
+SHAPES += [[0], [1, 0], [0, 4], [DIM], [1, 4, DIM], [1, DIM, 4], [2, 6, 4], [2, 4, 6], [1, 1, 4], [1, DIM], [DIM, DIM]]
 CONVOLUTION = {
     "stride": [[1], [2]],
     "padding": [[0], [1]],

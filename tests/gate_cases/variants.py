@@ -130,10 +130,14 @@ VALID = {
     "drop-path for each cell": variant(
         before="if self.training:\n    plan = plan * (torch.rand(*x.shape[:2], 1, 1) > 0.02)"
     ),
-    "normalised Gamma draws": variant(
-        before="if self.training:\n"
-        "    plan = F.normalize(torch.distributions.Gamma(1 + 9 * plan, 1.0).rsample(), p=1, dim=-1)"
+    "a logistic-normal draw": variant(
+        before="if self.training:\n    plan = (logits + torch.randn_like(logits)).softmax(-1)"
     ),
+    "complex conjugates": variant(
+        before="u = torch.complex(logits, logits.mT)\nplan = ((u * u.conj()).real + u.conj().imag).softmax(-1)"
+    ),
+    "a constant mask": variant(before="plan = plan.clone()\nplan[..., torch.eye(4).bool()] = 0.5"),
+    "an int32 index": variant(before="plan = plan.gather(-1, torch.tensor([1, 0, 3, 2]).int().expand(plan.shape))"),
     "masked experts": variant(
         init="self.experts = nn.ModuleList(nn.Sequential(nn.Dropout(0.2), nn.Linear(dim, 4)) for _ in range(4))",
         before="chosen = F.one_hot(logits.argmax(-1), 4)\n"
@@ -206,8 +210,8 @@ INVALID = {
     "use of T": (variant(before="h = h / math.sqrt(x.shape[1])"), "time-mixing", None),
     "use of B": (variant(before="h = h * (1.0 if len(x) > 1 else 1.1)"), "time-mixing", None),
     "sample index": (variant(before="h = h + torch.arange(len(x))[:, None, None]"), "time-mixing", "arange"),
-    "look-ahead under Gamma noise": (
-        variant(before="if self.training:\n    plan = torch.distributions.Gamma(1 + plan.roll(-1, 1), 1.0).rsample()"),
+    "look-ahead under noise": (
+        variant(before="if self.training:\n    plan = torch.normal(plan.roll(-1, 1), 0.1) + 0.1 * plan.roll(-1, 1)"),
         "future-leak",
         None,
     ),
@@ -367,6 +371,23 @@ INVALID = {
         None,
     ),
     "a parameter that is clamped in place": (variant(before="self.prior.data.clamp_(-99, 99)"), "state", "clamp_"),
+    "a sampler that rejects": (
+        variant(before="if self.training:\n    plan = torch.distributions.Gamma(1 + plan, 1.0).rsample()"),
+        "untraceable",
+        "Gamma",
+    ),
+    "an integer division that can overflow": (
+        variant(
+            before="pick = logits.argmax(-1, keepdim=True)\nplan = plan * pick.div(pick + 1, rounding_mode='trunc')"
+        ),
+        "untraceable",
+        "pick.div",
+    ),
+    "copies that look like views": (
+        variant(before="for _ in range(100):\n    x = x.mT.reshape(x.shape)"),
+        "budget",
+        "x.mT",
+    ),
     "missing name": (variant(before="h = h * undefined"), "exception", "undefined"),
     "missing class": (variant().replace("class Evo", "class My"), "exception", None),
     "syntax error": (variant(before="h = = h"), "syntax", "= ="),

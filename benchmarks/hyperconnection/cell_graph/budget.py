@@ -75,10 +75,10 @@ class Meter:
 
 
 def _cost(operator: str, inputs: Sequence[Tensor], results: Sequence[Tensor]) -> float:
-    if operator in operators.VIEWS and operator != "reshape.default":
+    if operator in ("reshape.default", "detach.default"):
         return 0
-    if operator == "reshape.default":  # it must copy what was expanded
-        return _size(results[0]) if 0 in inputs[0].stride() else 0
+    if operator in ("permute.default", "expand.default") and _long_axes(inputs[0]) == _long_axes(results[0]):
+        return 0  # it moves nothing. Any other view is paid for in full: a copy follows it, forward or backward
     made = sum(map(_size, results))
     if operator in operators.PRODUCTS:
         return made + made * inputs[0].shape[-1] / MULTIPLY_ADDS_A_UNIT
@@ -89,6 +89,10 @@ def _cost(operator: str, inputs: Sequence[Tensor], results: Sequence[Tensor]) ->
     return max([made, *map(_size, inputs)])
 
 
+def _long_axes(tensor: Tensor) -> list[tuple[int, int]]:
+    return [(size, stride) for size, stride in zip(tensor.shape, tensor.stride(), strict=True) if size != 1]
+
+
 def _size(tensor: Tensor) -> int:
     """An empty axis counts as one, since a loop over the others still takes time."""
-    return math.prod(size or 1 for size in tensor.shape) if tensor.numel() == 0 else tensor.numel()
+    return math.prod(size or 1 for size in tensor.shape)

@@ -41,7 +41,9 @@ class _Mapper:
 
     def body(self) -> str:
         for step in self.graph.steps:
-            self.variables |= zip(step.results, self._write(step), strict=True)
+            if any(value.size for value in step.results):
+                self.variables |= zip(step.results, self._write(step), strict=True)
+            self.variables |= {value: self._empty(value) for value in step.results if not value.size}
         return self.function.body(self._get(self.graph.output, "first", _squeezed(self.graph.output.shape)))
 
     def _write(self, step: Step) -> Sequence[Variable]:
@@ -51,7 +53,7 @@ class _Mapper:
             return [self.function.variable(f"branch({h.name}).to({result.dtype})", h.shape, result.dtype, "first")]
         if (view := self._view(step)) is not None:
             return [view]
-        if not result.per_cell:
+        if not step.per_cell:
             return self._call(step, None)
         if name in operators.RANDOM_FACTORIES:
             return self._call(step, "first", size=sizes(result.shape, "first"))
@@ -68,6 +70,10 @@ class _Mapper:
         if name == "native_layer_norm.default" and not any(value.per_cell for value in step.inputs[1:]):
             return self._call(step, "first")
         return self._vmapped(step)
+
+    def _empty(self, value: Value) -> Variable:
+        expression = f"x.new_zeros({sizes(value.shape, None)}, dtype={value.dtype})"
+        return self.function.variable(expression, value.shape, value.dtype, None)
 
     def _view(self, step: Step) -> Variable | None:
         """The steps that compute nothing."""
@@ -174,8 +180,7 @@ class _Mapper:
             shapes = [_padded(shape, max(map(len, shapes))) for shape in shapes]
         names = [name for name, value in step.arguments.items() if isinstance(value, Value)]
         operands = [self._for_each_cell(v, "first", shape) for v, shape in zip(step.inputs, shapes, strict=True)]
-        results = self._call(step, "first", **dict(zip(names, operands, strict=True)))
-        return [self.function.method(result, f"reshape({sizes(result.shape, 'first')})") for result in results]
+        return self._in_known_shapes(self._call(step, "first", **dict(zip(names, operands, strict=True))))
 
     def _with_named_axes(self, step: Step) -> tuple[Step, list[int]]:
         """Its axes, from the front. A step that names none would take in the cells' axis, so it is flattened."""
@@ -245,6 +250,8 @@ class _Mapper:
         key = "dim" if "dim" in step.arguments else "dims"
         changes[key] = shifted if isinstance(step.arguments[key], list) else shifted[0]
         arguments = substitute(step.arguments, Value, lambda v: self._for_each_cell(v, cells, compact(v.shape)))
+        if isinstance(index := step.arguments.get("index"), Value):  # torch misreads an expanded int32 index
+            changes["index"] = self._for_each_cell(index, cells, compact(index.shape), torch.int64)
         results = self._call(step, cells, **arguments | changes)
         if "keepdim" in changes:
             reduced = tuple(1 if axis in axes else size for axis, size in enumerate(step.inputs[0].shape))
@@ -257,7 +264,12 @@ class _Mapper:
         arguments = substitute(step.arguments, Value, lambda value: inner.get(value) or self._get(value, None))
         function = f"lambda {', '.join(inner.values())}: {_expression(step.operator, arguments)}"
         given = ", ".join(self._for_each_cell(value, "first").name for value in mapped)
-        return self._results(step, "first", f"torch.vmap({function}, randomness='different')({given})")
+        expression = f"torch.vmap({function}, randomness='different')({given})"
+        return self._in_known_shapes(self._results(step, "first", expression))
+
+    def _in_known_shapes(self, results: Sequence[Variable]) -> list[Variable]:
+        """Later rules count axes, so a result with one more or fewer than on one cell could expose the cells' axis."""
+        return [self.function.method(result, f"reshape({sizes(result.shape, 'first')})") for result in results]
 
     def _call(self, step: Step, cells: CellAxis, /, **changes: Any) -> Sequence[Variable]:
         arguments = substitute(step.arguments | changes, Value, lambda value: self._get(value, cells))

@@ -1,7 +1,8 @@
 """The ATen operators that a cell graph may hold.
 
 Each is a pure function of its arguments or a random draw, and the shape of its result never depends on their values.
-Left out: whatever reads memory, files or strides, and whatever trusts an index or a pivot without checking it.
+Left out: whatever reads memory, files or strides, whatever trusts an index or a pivot without checking it, and
+samplers whose use of the generator depends on their input, through which one cell could signal to the next.
 """
 
 from functools import cache
@@ -19,42 +20,43 @@ def _names(text: str) -> frozenset[str]:
 # Any overload of these that torch tags as pointwise.
 _POINTWISE = _names("""
     abs acos acosh add addcdiv addcmul angle asin asinh atan atan2 atanh bitwise_and bitwise_not bitwise_or bitwise_xor
-    ceil clamp clamp_max clamp_min copysign cos cosh digamma div elu eq erf erfc erfinv exp exp2 expm1 floor fmod ge
-    gelu gt hardsigmoid hardtanh hypot isinf isnan le leaky_relu lerp lgamma log log10 log1p log2 logaddexp logical_and
-    logical_not logical_or logical_xor logit lt maximum minimum mish mul nan_to_num ne neg pow reciprocal relu remainder
-    round rsqrt rsub sgn sigmoid sign silu sin sinc sinh softplus sqrt sub tan tanh trunc where xlogy
+    ceil clamp clamp_max clamp_min copysign cos cosh digamma div elu eq erf erfc erfinv exp exp2 expm1 floor fmax fmin
+    fmod ge gelu gt hardsigmoid hardtanh hypot isinf isnan le leaky_relu lerp lgamma log log10 log1p log2 logaddexp
+    logical_and logical_not logical_or logical_xor logit lt maximum minimum mish mul nan_to_num ne neg pow reciprocal
+    relu remainder round rsqrt rsub sgn sigmoid sign silu sin sinc sinh softplus sqrt sub tan tanh trunc where xlogy
 """)
 PRODUCTS = _names("mm.default bmm.default mv.default dot.default")
 FACTORIES = _names("full.default eye.default eye.m arange.default arange.start arange.start_step linspace.default")
 RANDOM_FACTORIES = _names("rand.default randn.default randint.low")
 RANDOM_POINTWISE = _names("""
     bernoulli.default bernoulli.p uniform.default exponential.default normal_functional.default normal.Tensor_Tensor
-    normal.Tensor_float normal.float_Tensor _standard_gamma.default
+    normal.Tensor_float normal.float_Tensor
 """)
 RANDOM = RANDOM_FACTORIES | RANDOM_POINTWISE | {"multinomial.default"}
-# Their results share the memory of an argument, and cost nothing.
 VIEWS = _names("""
     reshape.default permute.default expand.default select.int slice.Tensor split.Tensor split_with_sizes.default
-    unbind.int diagonal.default detach.default view_as_real.default _conj.default
+    unbind.int diagonal.default detach.default
 """)
 # They work along the axes that their `dim` or `dims` names.
 ALONG_AXES = _names("""
     sum.dim_IntList mean.dim prod.dim_int amax.default amin.default max.dim min.dim argmax.default argmin.default
     var.correction std.correction var_mean.correction logsumexp.default linalg_vector_norm.default any.dim all.dim
     cumsum.default cumprod.default logcumsumexp.default _softmax.default _log_softmax.default sort.default sort.stable
-    topk.default flip.default roll.default glu.default slice.Tensor select.int split.Tensor split_with_sizes.default
-    unbind.int cat.default stack.default gather.default scatter.src scatter.value scatter_add.default
-    select_scatter.default slice_scatter.default linalg_cross.default _fft_r2c.default _fft_c2r.default _fft_c2c.default
+    cummax.default cummin.default median.dim kthvalue.default topk.default flip.default roll.default glu.default
+    slice.Tensor select.int split.Tensor split_with_sizes.default unbind.int cat.default stack.default gather.default
+    scatter.src scatter.value scatter_add.default select_scatter.default slice_scatter.default linalg_cross.default
+    _fft_r2c.default _fft_c2r.default _fft_c2c.default
 """)
 DECOMPOSITIONS = _names("""
     _linalg_solve_ex.default linalg_inv_ex.default linalg_cholesky_ex.default linalg_solve_triangular.default
-    cholesky_solve.default linalg_matrix_exp.default linalg_qr.default _linalg_svd.default _linalg_eigh.default
-    _linalg_det.default _linalg_slogdet.default linalg_householder_product.default
+    cholesky_inverse.default cholesky_solve.default linalg_matrix_exp.default linalg_qr.default _linalg_svd.default
+    _linalg_eigh.default _linalg_det.default _linalg_slogdet.default linalg_householder_product.default
 """)
 _OTHERS = _names("""
     _to_copy.default native_layer_norm.default tril.default triu.default diag_embed.default diagonal_scatter.default
     constant_pad_nd.default repeat.default index.Tensor index_select.default index_put.default index_add.default
-    complex.default polar.default view_as_complex.default convolution.default
+    _conj_physical.default view_as_real.default complex.default polar.default view_as_complex.default
+    convolution.default
 """)
 _LISTED = PRODUCTS | FACTORIES | RANDOM | VIEWS | ALONG_AXES | DECOMPOSITIONS | _OTHERS
 
@@ -80,7 +82,16 @@ _REWRITES = {
         "It takes a value out of a tensor into Python, as `if`, `while`, `assert`, `.item()` and `.tolist()` do. "
         "Give a loop a fixed count in place of a test for convergence, and choose with `torch.where`."
     ),
-    "_sample_dirichlet": "Draw `torch.distributions.Gamma(alpha, 1).rsample()`, and divide it by its sum.",
+    **dict.fromkeys(
+        ("_sample_dirichlet", "_standard_gamma", "poisson", "binomial"),
+        "It samples by rejection. For a random point on the simplex, take a softmax of logits plus `torch.randn_like`.",
+    ),
+    **dict.fromkeys(
+        ("as_strided", "as_strided_scatter"),
+        "It works on strides, as `unfold` and `fill_diagonal_` do. Stack slices, or multiply by a mask.",
+    ),
+    "_trilinear": "Write the bilinear layer with `torch.einsum`.",
+    "integer_division": "It divides integers by a tensor or by -1, which can overflow. Divide by a positive number.",
     "copy_": "It overwrites the input, a parameter or a buffer. Build the result in a new tensor.",
     "python_random": "It draws from Python's or numpy's generator. Draw with torch, as in `torch.rand_like`.",
     "shared_parameter": "It uses a parameter of the branch or of another layer. Give each module its own.",
@@ -89,5 +100,8 @@ _REWRITES = {
 
 
 def how_to_rewrite(name: str) -> str:
-    general = "Write it with arithmetic, reductions, matrix products, indexing by integers or `torch.linalg`."
+    general = (
+        "Write it with arithmetic, reductions, sorting, matrix products, indexing by integers, FFTs, "
+        "or `torch.linalg`'s solve, inv, det, cholesky, qr, svd, eigh and matrix_exp."
+    )
     return _REWRITES.get(name.partition(".")[0], f"`{name}` is not an operator that a graph may hold. {general}")

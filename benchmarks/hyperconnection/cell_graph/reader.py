@@ -61,6 +61,10 @@ class Step:
     def inputs(self) -> list[Value]:
         return find(self.arguments, Value)
 
+    @property
+    def per_cell(self) -> bool:
+        return any(value.per_cell for value in (*self.inputs, *self.results))
+
 
 @dataclass(frozen=True)
 class Graph:
@@ -119,7 +123,7 @@ def _read_graph(traced: Any, own: dict[str, Value], dim: int, branch_dtype: torc
                     if operator in operators.RANDOM and not may_draw:
                         raise Refusal("noise", "Evaluation is not deterministic. Draw noise only `if self.training`.")
                     inputs, results = ([value.example for value in part] for part in (step.inputs, step.results))
-                    meter.add(operator, inputs, results, step.results[0].per_cell)
+                    meter.add(operator, inputs, results, step.per_cell)
                 except Refusal as refusal:
                     refusal.line = line
                     raise
@@ -161,7 +165,8 @@ def _read_step(name: str, traced: dict[str, Any], named: dict[str, Value], answe
     if not 0 < len(tensors) <= MAX_LIST or not all(isinstance(t, Tensor) and _fits(t) for t in tensors):
         raise _malformed(f"{name} gives too many tensors or axes")
     per_cell = name in operators.RANDOM or any(value.per_cell for value in find(arguments, Value))
-    return Step(name, arguments, [Value(tensor, per_cell) for tensor in tensors])
+    # An empty tensor holds nothing of its cell, and torch's rules for mapping one are unreliable.
+    return Step(name, arguments, [Value(tensor, per_cell and tensor.numel() > 0) for tensor in tensors])
 
 
 def call(operator: Any, arguments: dict[str, Any], stand_in: Callable[..., Any] | None = None) -> Any:
@@ -230,12 +235,21 @@ def _check_operands(name: str, arguments: dict[str, Any]) -> None:
             and (length is None or (type(length) is int and length > 0 and length // 2 + 1 == shape[axes[-1]]))
         ):
             raise _malformed(f"{name} has the wrong axes")
-    if name == "convolution.default" and math.prod(tensor.size for tensor in tensors[:2]) > 2**32:
-        raise Refusal("budget", "This convolution is far too large for one cell.")
+    if name.partition(".")[0] in ("div", "remainder", "fmod") and not any(t.dtype.is_floating_point for t in tensors):
+        true_division = name.startswith("div") and arguments.get("rounding_mode") is None
+        if not true_division and (isinstance(arguments["other"], Value) or arguments["other"] == -1):
+            raise _untraceable("integer_division")
+    if name == "convolution.default":
+        if len(ranks := {len(arguments[key]) + 2 for key in ("stride", "padding", "dilation")}) > 1 or any(
+            len(tensor.shape) not in ranks for tensor in tensors[:2]
+        ):
+            raise _malformed("a convolution needs a stride, padding and dilation for each axis")
+        if math.prod(tensor.size for tensor in tensors[:2]) > 2**32:
+            raise Refusal("budget", "This convolution is far too large for one cell.")
 
 
 def _fits(tensor: Tensor) -> bool:
-    return tensor.ndim <= MAX_AXES and tensor.dtype in DTYPES.values()
+    return tensor.ndim <= MAX_AXES and min(tensor.shape, default=0) >= 0 and tensor.dtype in DTYPES.values()
 
 
 def _untraceable(name: str) -> Refusal:

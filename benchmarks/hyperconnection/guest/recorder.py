@@ -54,6 +54,7 @@ class Recorder(TorchDispatchMode):
         self._roots = {id(tensor) for tensor in variable}
         self._differentiable = set(self._roots) if follow_autograd else set()
         self._in_custom_forward: set[int] = set()
+        self._resolved: set[int] = set()  # torch copies a lazy conjugate out of autograd's sight
         self._follow_autograd = follow_autograd
 
     def name(self, tensor: Tensor) -> Name:
@@ -74,6 +75,8 @@ class Recorder(TorchDispatchMode):
         if len(self.recording.calls) > MAX_RECORDED:
             return func(*args, **(kwargs or {}))
         arguments = dict(zip((slot.name for slot in func._schema.arguments), args, strict=False)) | (kwargs or {})
+        if isinstance(arguments.get("indices"), list | tuple):
+            arguments["indices"] = [part for index in arguments["indices"] for part in self._as_positions(index)]
         inputs = find(arguments, Tensor)
         if func is aten.detach.default and self._follow_autograd:  # autograd calls it too, to save a result
             return self._alias(inputs[0], func(*args))
@@ -90,6 +93,8 @@ class Recorder(TorchDispatchMode):
             return returned  # of constants alone, so it is a constant too
         if any(map(self._carries_gradient, inputs)):
             self._differentiable.update(id(t) for t in results if t.is_floating_point() or t.is_complex())
+            if func is aten.clone.default and (inputs[0].is_conj() or inputs[0].is_neg()):
+                self._resolved.add(id(returned))
         if _inside_custom_forward():
             self._in_custom_forward.update(map(id, results))
         if func._schema.is_mutable and "self" in named and named["self"] != self.name(args[0]):
@@ -101,6 +106,11 @@ class Recorder(TorchDispatchMode):
     def finish(self, output: Tensor) -> Recording:
         self.recording.output = self._use(output, None)
         return self.recording
+
+    def _as_positions(self, index: Tensor | None) -> Sequence[Tensor | None]:
+        """A mask that is the same for all cells is as good as its positions."""
+        constant_mask = index is not None and index.dtype == torch.bool and index.ndim and not self.varies(index)
+        return index.nonzero(as_tuple=True) if index is not None and constant_mask else [index]
 
     def _use(self, tensor: Tensor, line: int | None) -> Name:
         name = self.name(tensor)
@@ -127,6 +137,7 @@ class Recorder(TorchDispatchMode):
         if not self._follow_autograd:
             return False
         attached = tensor.requires_grad and (tensor.grad_fn is not None or id(tensor) in self._roots)
+        attached = attached or id(tensor) in self._resolved
         if _inside_custom_forward():  # its forward pass is differentiated in place of its own backward pass
             return attached or (id(tensor) in self._in_custom_forward and id(tensor) in self._differentiable)
         return attached and torch.is_grad_enabled()

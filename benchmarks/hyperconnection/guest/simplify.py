@@ -36,6 +36,8 @@ _DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
     aten.prod.default: lambda x, dtype=None: x.flatten().prod(0, dtype=dtype),
     aten.any.default: lambda x: x.flatten().any(0),
     aten.all.default: lambda x: x.flatten().all(0),
+    aten._conj.default: torch.conj_physical,
+    aten._neg_view.default: torch.neg,
     aten.embedding.default: lambda table, indices, *_: table[indices],
     aten.native_group_norm.default: lambda *arguments: _group_norm(*arguments),
     aten.log_sigmoid_forward.default: lambda x: (-torch.nn.functional.softplus(-x), x.new_zeros(0)),

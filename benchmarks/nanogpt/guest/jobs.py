@@ -1,6 +1,5 @@
 """What the trusted side calls to train and score a model. No candidate's code runs in this process."""
 
-import gc
 from pkgutil import resolve_name
 from typing import Any
 
@@ -41,8 +40,6 @@ def step(tokens: Tensor, position: int) -> Tensor:
 def unload() -> None:
     """The process goes on to another job, and the GPU may be shared."""
     _loaded.clear()
-    gc.collect()
-    torch.cuda.empty_cache()
 
 
 def _ready(gpt: model.GPT) -> None:

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 ASKS = 3  # for one usable reply
+ASKS_A_ROUND = 1000  # keeps the stored replies of one round of reviews apart from the next round's
 _TRUNCATED_TAIL = 200
 RULES = "rules"  # the author of whatever no model wrote
 
@@ -54,7 +55,7 @@ class Context:
         messages, complaint = opening, ""
         for _ in range(ASKS):
             self._asked += 1
-            key = f"{self.node.id}/{self.role}/{self._asked}"
+            key = f"{self.node.id}/{self.role}/{self._asked + ASKS_A_ROUND * self.node.review_round}"
             try:
                 call = await self.models.ask(key, self.node.id, self.role, self.author, messages)
             except RequestRefused as error:

@@ -11,25 +11,28 @@ from pathlib import Path
 
 DONE, INVALID, BAD_INPUT, BROKE, INTERRUPTED = 0, 1, 2, 3, 130
 _METAVARS = {"out": "DIR", "data": "FILE", "start": "FILE", "model": "NAME", "base_url": "URL", "max_cost": "USD"}
-_METAVARS |= {"nodes": "N", "slots": "N", "preset": "P", "sandbox": "KIND"}
-_MODEL, _MACHINE = ("model", "base_url"), ("sandbox", "slots")
+_METAVARS |= {"nodes": "N", "slots": "N", "preset": "P", "sandbox": "KIND", "device": "DEVICE", "task": "TASK"}
+_MODEL, _MACHINE = ("model", "base_url"), ("sandbox", "slots", "device")
 
 
 def _settings(parser: argparse.ArgumentParser, *names: str) -> None:
     """Flags whose meaning, checks and defaults are those of `Settings`."""
-    from ..graph.settings import Settings
+    from ..graph.settings import UNSET, UNSETTABLE, Settings
 
     for name in names:
         flag, action = "--" + name.replace("_", "-"), "append" if name == "start" else "store"
-        parser.add_argument(
-            flag, action=action, metavar=_METAVARS.get(name), help=Settings.model_fields[name].description
-        )
+        meaning = Settings.model_fields[name].description or ""
+        if parser.get_default("of_a_run"):
+            unset = f"; {UNSET} takes it back" if name in UNSETTABLE else ""
+            meaning = f"{meaning.partition(' (default')[0]} (default: the run's{unset})"
+        parser.add_argument(flag, action=action, metavar=_METAVARS.get(name), help=meaning)
     parser.add_argument("--config", metavar="FILE", help="a TOML file of settings; flags override it")
     parser.set_defaults(setting_names=(*names, "config"))
 
 
 def _target(parser: argparse.ArgumentParser, node: str | None = None) -> None:
     parser.add_argument("run", metavar="RUN", type=Path, help="a run folder")
+    parser.set_defaults(of_a_run=True)
     if node:
         nargs = "?" if node == "optional" else None
         parser.add_argument("node", metavar="NODE", type=int, nargs=nargs, help="a node's number")
@@ -48,7 +51,7 @@ def _run(parser: argparse.ArgumentParser) -> None:
 
 def _resume(parser: argparse.ArgumentParser) -> None:
     _target(parser)
-    _settings(parser, "nodes", "data", *_MODEL, "max_cost", *_MACHINE)
+    _settings(parser, "nodes", "task", "data", *_MODEL, "max_cost", *_MACHINE)
 
 
 def _show(parser: argparse.ArgumentParser) -> None:
@@ -65,26 +68,27 @@ def _audit(parser: argparse.ArgumentParser) -> None:
 
 def _approve(parser: argparse.ArgumentParser) -> None:
     _target(parser, "required")
+    _settings(parser, "task", "data", *_MACHINE)
 
 
 def _revoke(parser: argparse.ArgumentParser) -> None:
     _target(parser, "required")
     parser.add_argument("--why", required=True, metavar="TEXT", help="the reason, which is kept")
-    _settings(parser, "data", *_MACHINE)
+    _settings(parser, "task", "data", *_MACHINE)
 
 
 def _chat(parser: argparse.ArgumentParser) -> None:
     _target(parser, "required")
     parser.add_argument("--reviewer", metavar="NAME", help="correctness (default), originality, or one of your own")
     parser.add_argument("-m", "--message", metavar="TEXT", help="ask one question, and exit")
-    _settings(parser, *_MODEL, "data", "sandbox")
+    _settings(parser, *_MODEL, "task", "data", "sandbox")
 
 
 def _view(parser: argparse.ArgumentParser) -> None:
     _target(parser)
     parser.add_argument("--port", type=int, metavar="N", help="on 127.0.0.1 (default: 8642, or any that is free)")
     parser.add_argument("--no-open", action="store_true", help="print the address, and open no browser")
-    _settings(parser, *_MODEL, "data", *_MACHINE)
+    _settings(parser, *_MODEL, "task", "data", *_MACHINE)
 
 
 def _export(parser: argparse.ArgumentParser) -> None:
@@ -122,6 +126,7 @@ _COMMANDS: dict[str, tuple[str, Callable[[argparse.ArgumentParser], None], str]]
     "audit": ("put files, or all nodes of a run, through the gates", _audit, "judging:audit"),
     "approve": ("release a held node", _approve, "judging:approve"),
     "revoke": ("revoke a node, and examine its descendants again", _revoke, "judging:revoke"),
+    "undo": ("take back a revocation or an approval", _approve, "judging:undo"),
     "chat": ("talk with a reviewer about a node", _chat, "chatting:chat"),
     "view": ("see a run in the browser", _view, "viewing:view"),
     "export": ("write a report, a table, or one node with its evidence", _export, "exporting:export"),
@@ -141,7 +146,8 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
         if name in arguments[:1]:  # defining flags may import pydantic
             define(command)
     parsed = parser.parse_args(arguments)
-    parsed.settings = {name: getattr(parsed, name) for name in getattr(parsed, "setting_names", ())}
+    given = {name: getattr(parsed, name) for name in getattr(parsed, "setting_names", ())}
+    parsed.settings = {name: value for name, value in given.items() if value is not None}
     return parsed
 
 
@@ -150,7 +156,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     from .terminal import report_error
 
     module, function = parsed.handler.split(":")
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # a scheduler's stop is as tidy as Ctrl-C
+    for stop in (signal.SIGTERM, signal.SIGHUP):  # a scheduler's stop or a closed terminal is as tidy as Ctrl-C
+        if signal.getsignal(stop) != signal.SIG_IGN:  # as under nohup
+            signal.signal(stop, signal.default_int_handler)
     try:
         parsed.json_stream = sys.stdout
         with redirect_stdout(sys.stderr if getattr(parsed, "json", False) else sys.stdout):  # a user's task may print

@@ -21,7 +21,7 @@ from .terminal import console, harmless, say
 
 _FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
 _COLUMNS = ("id", "name", "operator", "parents", "author", "status", "sound", "winner", "metric", "scores")
-_COLUMNS += ("stopped_by", "reason", "descended_from_revoked")
+_COLUMNS += ("stopped_by", "reason", "descended_from_revoked", "unexamined", "unreviewed")
 
 
 def export(arguments: Namespace) -> None:
@@ -73,7 +73,8 @@ def report(run: Run) -> str:
 
 
 def table(run: Run) -> str:
-    comparisons, costs, entries = run.comparisons, run.costs("node"), run.standings.entries
+    standings, costs = run.standings, run.costs("node")
+    comparisons, entries, best = standings.comparisons(), standings.entries, standings.best()
     ablations = {(id, result.name): result.verdict for id, item in comparisons.items() for result in item.ablations}
     parts = sorted({name for _, name in ablations})
     reviewers = [threshold.reviewer for threshold in run.about.rules.thresholds]
@@ -82,13 +83,13 @@ def table(run: Run) -> str:
     writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
     header = [*_COLUMNS, "measure", *(f"{name}_review" for name in reviewers)]
     header += [*(f"confirmation_{name}" for name in interval), *(f"ablation_{name}" for name in parts)]
-    writer.writerow([*header, *spending, "summary"])
+    writer.writerow([*header, *spending, "best", "summary"])
     for entry in entries:
         row = [*(getattr(entry, name) for name in _COLUMNS), run.about.measure, *map(entry.marks.get, reviewers)]
         row += [getattr(comparisons.get(entry.id), name, None) for name in interval]
         row += [ablations.get((entry.id, name)) for name in parts]
         row += [getattr(costs.get(entry.id), name, None) for name in spending]
-        writer.writerow(map(_cell, [*row, entry.gist]))
+        writer.writerow(map(_cell, [*row, entry is best, entry.gist]))
     return file.getvalue()
 
 

@@ -10,8 +10,8 @@ import tomli_w
 from ..agents.pointers import IN_MEMORY
 from ..agents.prompting import finding_text
 from ..benchmarks import InputError
-from ..benchmarks.loading import built_in_name
 from ..graph import Run
+from ..graph.conditions import settled_settings
 from ..knowledge import About, Node
 from ..knowledge.node import INTERNAL
 from .tables import entry_line, number
@@ -43,22 +43,19 @@ def _has_module(node: Node) -> bool:
 
 def _config(about: About) -> dict[str, Any]:
     """Only what shapes the score, so nothing about models or their keys."""
-    config = {key: about.settings.get(key) for key in ("task", "preset", "data", "device", "seed", "options")}
-    if built_in_name(about.settings["task"]):  # the default preset and precision depend on the machine
-        config["preset"] = about.identity.get("preset", config["preset"])
-        if precision := about.identity.get("precision"):
-            config["options"] = {**(config["options"] or {}), "precision": precision}
+    settings = settled_settings(about)
+    config = {key: settings.get(key) for key in ("task", "preset", "data", "device", "seed", "options")}
     return {key: value for key, value in config.items() if value not in (None, {})} | {"seeds": about.seeds}
 
 
 def _evidence(run: Run, node: Node) -> dict[str, Any]:
-    look = run.confirmation
+    look = run.look_at(node.id)
     return {
         "node": node.model_dump(mode="json", exclude={"code_content", "task_error", *INTERNAL}),
         "trials": {seed: asdict(trial) for seed, trial in run.trials(node.id).items()},
         "decisions": [decision.model_dump(mode="json") for decision in run.standings.decisions.get(node.id, ())],
-        "confirmation": look.model_dump() if look and node.id in look.leaders else None,
-        "run": run.about.model_dump(mode="json", exclude={"settings"}),
+        "confirmation": look and look.model_dump(),
+        "run": run.about.model_dump(mode="json", exclude={"settings", "folder"}),
     }
 
 

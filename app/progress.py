@@ -31,7 +31,7 @@ class Board:
             self._steps = self._steps | {event.node.id: event.message}
         elif event.kind == "node" and event.node:
             self._steps = {id: step for id, step in self._steps.items() if id != event.node.id}
-            pace = (time.monotonic() - self._began) / (event.done - self._done_before)
+            pace = (time.monotonic() - self._began) / max(1, event.done - self._done_before)
             self._end = time.monotonic() + pace * (event.total - event.done)
 
     def __rich__(self) -> RenderableType:

@@ -12,7 +12,7 @@ from ..graph.conclusion import sentences
 from ..graph.run_folder import BEST_NAME
 from ..knowledge import Node
 from ..knowledge.node import INTERNAL
-from .tables import cost_table, entry_line, number, ranking
+from .tables import cost_table, decision_text, entry_line, number, ranking
 from .terminal import console, harmless, one_line, plain, print_json, say
 
 _RANKED, _REJECTED = 15, 10
@@ -22,9 +22,13 @@ def show(arguments: Namespace) -> None:
     with Run(arguments.run) as run:
         if arguments.json:
             ledger, comparisons = run.ledger, {id: item.model_dump() for id, item in run.comparisons.items()}
+            best = ledger.standings.best()
             for id in range(len(ledger.standings.entries)) if arguments.node is None else [arguments.node]:
                 fields = ledger.node(id).model_dump(exclude=INTERNAL)
-                print_json(arguments.json_stream, fields | {"confirmation": comparisons.get(id)})
+                print_json(
+                    arguments.json_stream,
+                    fields | {"best": bool(best and best.id == id), "confirmation": comparisons.get(id)},
+                )
         elif arguments.node is None:
             _print_rejections(run)
             print_summary(run)
@@ -55,11 +59,11 @@ def print_summary(run: Run) -> None:
         if entry.status == "held":
             say(entry_line(entry))
             say(f"  If it is sound: cliffguard approve {shlex.quote(str(run.folder))} {entry.id}", "yellow")
-    if best := run.standings.winners(1):
+    if best := run.best:
         file = run.folder / BEST_NAME
-        current = file.is_file() and file.read_bytes() == run.node(best[0].id).code_content.encode()
-        where = file if current else f"cliffguard show {shlex.quote(str(run.folder))} {best[0].id}"
-        say(f"Best code (node {best[0].id}): {where}")
+        current = file.is_file() and file.read_bytes() == best.code_content.encode()
+        where = file if current else f"cliffguard show {shlex.quote(str(run.folder))} {best.id}"
+        say(f"Best code (node {best.id}): {where}")
 
 
 def _print_node(run: Run, node: Node) -> None:
@@ -94,6 +98,6 @@ def _print_node(run: Run, node: Node) -> None:
         cites = f"\nCites: {', '.join(review.citations)}" if review.citations else ""
         score = f"{review.score}/5" if review.score else "unreadable"
         section(f"Review: {review.reviewer}, {score}, by {review.author}", (review.text or "-") + cites)
-    section("Decisions", "\n".join(f"{d.action} {d.why}" for d in run.standings.decisions.get(node.id, ())))
+    section("Decisions", "\n".join(map(decision_text, run.standings.decisions.get(node.id, ()))))
     if costs := run.store.costs("role", node.id):
         console().print("", cost_table(costs), sep="\n")

@@ -8,11 +8,19 @@ from rich.table import Table
 from rich.text import Text
 
 from ..graph import Run
-from ..knowledge import Cost, Entry
+from ..knowledge import Cost, Decision, Entry
 from .terminal import one_line, plain
 
 _ROOM_FOR_LINEAGE = 110
 _STYLES = {"invalid": "red", "failed": "red", "revoked": "red", "held": "yellow", "scored": "", "pending": "cyan"}
+_DECISIONS = {
+    "approve": "Approved",
+    "hold": "Held again",
+    "revoke": "Revoked: ",
+    "restore": "Restored, after it passed the gates",
+    "doubt": "Put in doubt, since an ancestor was revoked",
+    "pass": "Passed an audit",
+}
 
 
 def number(value: float | None) -> str:
@@ -22,8 +30,16 @@ def number(value: float | None) -> str:
 def standing(entry: Entry) -> Text:
     if entry.winner:
         return plain("winner", "green")
+    if entry.unexamined and entry.status != "held":
+        return plain("unexamined", "yellow")
+    if entry.unreviewed and not entry.sound:
+        return plain("unreviewed", "yellow")
     faulty = entry.status == "scored" and not entry.sound
     return plain("faulty", "red") if faulty else plain(entry.status, _STYLES.get(entry.status, "dim"))
+
+
+def decision_text(decision: Decision) -> str:
+    return _DECISIONS[decision.action] + decision.why
 
 
 def _lineage(entry: Entry) -> str:
@@ -51,8 +67,9 @@ def _table(*columns: str, right: Sequence[str] = ()) -> Table:
 
 
 def ranking(run: Run, top: int, width: int) -> Table:
-    """The best sound nodes, every sound starting node, and the reference lines."""
-    ranked = [(rank, entry) for rank, entry in enumerate(run.standings.ranked(), 1) if rank <= top or entry.is_start]
+    """The leading sound nodes, the best one, every sound starting node, and the reference lines."""
+    best, ranks = run.standings.best(), enumerate(run.standings.ranked(), 1)
+    ranked = [(rank, entry) for rank, entry in ranks if rank <= top or entry.is_start or entry is best]
     reviewers = list({reviewer: None for _, entry in ranked for reviewer in entry.marks})
     measure = fill(run.about.measure, 18)
     table = _table("rank", "node", "name", "from", measure, "sd", "marks", "", right=("rank", "node", measure))
@@ -61,7 +78,10 @@ def ranking(run: Run, top: int, width: int) -> Table:
     for rank, entry in ranked:
         marks = "/".join(str(entry.marks.get(reviewer) or "-") for reviewer in reviewers)
         cells = rank, entry.id, entry.name, _lineage(entry), number(entry.metric), entry.spread, marks
-        table.add_row(*(one_line(cell, width=80) for cell in cells), standing(entry))
+        table.add_row(
+            *(one_line(cell, width=80) for cell in cells),
+            plain("best", "bold green") if entry is best else standing(entry),
+        )
     for name, metric in run.references.items():
         table.add_row("", "", one_line(name), "reference", number(metric), style="dim")
     if width < _ROOM_FOR_LINEAGE:

@@ -55,13 +55,13 @@ def print_json(stream: TextIO, value: Any) -> None:
 def report_error(error: Exception) -> bool:
     """Prints the cause, and returns whether it lies in the user's input."""
     from ..benchmarks import InputError
-    from ..graph.events import EXPECTED_ERRORS, RunError
+    from ..graph.events import EXPECTED_ERRORS
 
     expected = isinstance(error, EXPECTED_ERRORS)
     message = str(error) if expected else "".join(traceback.format_exception(error)).rstrip()
     if isinstance(error, sqlite3.Error):
         message = f"Cannot use the store: {error}."
     say(plain("error: ", "bold red") + plain(message), stderr=True)
-    for note in getattr(error, "__notes__", ()) if isinstance(error, RunError) else ():
+    for note in getattr(error, "__notes__", ()) if expected else ():
         say(note, stderr=True)
     return isinstance(error, InputError)

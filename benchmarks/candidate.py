@@ -1,6 +1,5 @@
 """The trusted side's handle on a candidate that runs in the sandbox."""
 
-import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from functools import cache
@@ -41,7 +40,7 @@ class Candidate:
         self.split: Split = split
         self.device = slot.device
         self.timeout = timeout  # for all calls of this process together
-        self.seconds = 0.0  # spent in calls so far, by the trusted side's clock
+        self.seconds = 0.0  # in which it could run during its calls so far, by the trusted side's clock
         self.faults: list[Exception] = []  # raised by calls here or on fresh handles, even if the caller caught them
         self._allow_nonfinite = allow_nonfinite
         self._slot = slot
@@ -135,14 +134,13 @@ class Candidate:
 
     def _timed_call(self, target: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         if self.seconds >= self.timeout:
-            raise CandidateError("timeout", f"The calls together took more than {self.timeout:g} s.")
+            raise CandidateError("timeout", f"The calls together took more than {self.timeout:g} s.", in_doubt=True)
         if self._process is None:
             self._process = self._cleanup.enter_context(self._spawn())
-        started = time.perf_counter()
-        try:
-            return self._process.call(target, args, kwargs, self.timeout - self.seconds)
-        finally:
-            self.seconds += time.perf_counter() - started
+        before = self._process.seconds
+        answer = self._process.call(target, args, kwargs, self.timeout - self.seconds)
+        self.seconds += self._process.seconds - before
+        return answer
 
     @contextmanager
     def _noting_faults(self) -> Iterator[None]:

@@ -8,7 +8,7 @@ from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from numbers import Real
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from ..sandbox import CandidateError, Environment, Sandbox, SandboxError
 from .candidate import Candidate, Split
@@ -17,6 +17,8 @@ from .findings import Finding, Invalid
 from .inputs import MAX_CODE_BYTES, user_traceback
 from .task import Probe, Score, Scorer, Task
 from .turns import turn
+
+T = TypeVar("T")
 
 
 class TaskError(Exception):
@@ -60,21 +62,24 @@ class Evaluator:
 
     def admit(self, code: str, seed: int) -> Admission:
         """Runs the probes until one fails. They share one translation, which is made last if none asked for it."""
-        translation = ""
         try:
             _check_source(code)
-            for probe in self.task.probes:
-                with self._candidate(code, seed, "validation", translation) as candidate:
-                    if failed := [finding for finding in _findings(probe, candidate) if not finding.passed]:
-                        return Admission(failed)
-                    translation = candidate.known_translation
-            if self.task.translate and not translation:
-                with self._candidate(code, seed, "validation", "") as candidate:
-                    translation = candidate.translation
+            return _twice_if_in_doubt(partial(self._run_probes, code, seed))
         except Invalid as error:
             return Admission([error.finding])
         except CandidateError as error:
             return Admission([crash_finding(error, code)])
+
+    def _run_probes(self, code: str, seed: int) -> Admission:
+        translation = ""
+        for probe in self.task.probes:
+            with self._candidate(code, seed, "validation", translation) as candidate:
+                if failed := [finding for finding in _findings(probe, candidate) if not finding.passed]:
+                    return Admission(failed)
+                translation = candidate.known_translation
+        if self.task.translate and not translation:
+            with self._candidate(code, seed, "validation", "") as candidate:
+                translation = candidate.translation
         return Admission([], translation)
 
     def check(self, code: str, seed: int) -> list[Finding]:
@@ -85,19 +90,27 @@ class Evaluator:
         self, code: str, seed: int, split: Split = "validation", scorer: Scorer | None = None, translation: str = ""
     ) -> Outcome:
         """One seed. Without the `translation` from `admit`, a scorer that asks for it has it made afresh."""
-        started = time.perf_counter()
-        try:
-            _check_source(code)
+        seconds = 0.0  # for which a slot was held
+
+        def run_scorer() -> Score:
+            nonlocal seconds
             with self._candidate(code, seed, split, translation) as candidate:
                 started = time.perf_counter()
-                score = _score(scorer or self.task.score, candidate)
+                try:
+                    return _score(scorer or self.task.score, candidate)
+                finally:
+                    seconds += time.perf_counter() - started
+
+        try:
+            _check_source(code)
+            score = _twice_if_in_doubt(run_scorer)
             if not math.isfinite(score.metric):
                 raise Invalid(Finding("numerics", f"{self.task.metric} is {score.metric}."))
         except Invalid as error:
-            return Outcome("invalid", findings=[error.finding], seconds=time.perf_counter() - started)
+            return Outcome("invalid", findings=[error.finding], seconds=seconds)
         except CandidateError as error:
-            return Outcome("failed", findings=[crash_finding(error, code)], seconds=time.perf_counter() - started)
-        return Outcome("scored", score.metric, (), score.feedback, score.curve, time.perf_counter() - started)
+            return Outcome("failed", findings=[crash_finding(error, code)], seconds=seconds)
+        return Outcome("scored", score.metric, (), score.feedback, score.curve, seconds)
 
     @contextmanager
     def _candidate(self, code: str, seed: int, split: Split, translation: str) -> Iterator[Candidate]:
@@ -122,6 +135,15 @@ class Evaluator:
                     "If an answer of the wrong type or shape caused this, ask for it with "
                     "`candidate.array(function, ..., shape=...)`, which makes such a candidate invalid."
                 ) from error
+
+
+def _twice_if_in_doubt(job: Callable[[], T]) -> T:
+    try:
+        return job()
+    except CandidateError as error:
+        if not error.in_doubt:
+            raise
+    return job()
 
 
 def _check_source(code: str) -> None:

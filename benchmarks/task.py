@@ -72,7 +72,7 @@ class Task:
     ablations: Mapping[str, Ablation] = field(default_factory=dict)  # by the name of what each takes away
     runtime: str = ""  # the source that calls the candidate, shown to the agents
     atoms: Atoms | None = None
-    needs_originality: bool = True
+    needs_originality: bool | None = None  # by default, whether it has literature
     allow_nonfinite: bool = False  # let NaN and infinity in answers reach the scorer; a metric must always be finite
     thread_safe: bool = False  # scorers and probes share no state, such as a global generator, so need not take turns
     literature: Sequence[Path] = ()
@@ -94,6 +94,8 @@ class Task:
             literature=tuple(_existing("literature", path) for path in _several(self.literature)),
             helpers=tuple(_helper(helper) for helper in _several(self.helpers)),
         )
+        if self.needs_originality is None:
+            vars(self).update(needs_originality=bool(self.literature))
         for name, (wanted, accepts) in _RULES.items():
             if not accepts(value := getattr(self, name)):
                 raise InputError(f"The task's `{name}` must be {wanted}, not {value!r:.80}.")

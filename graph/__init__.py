@@ -1,6 +1,6 @@
 """The LangGraph machine, scheduling and selection. Importing this package loads neither LangGraph nor torch."""
 
-from .decisions import Audit
+from .audit import Audit
 from .events import Event, RunError
 from .run import Run
 from .search import Search

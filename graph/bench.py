@@ -3,7 +3,9 @@
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import tenacity
@@ -11,7 +13,18 @@ import tenacity
 from ..agents.pointers import IN_MEMORY
 from ..agents.prompting import Prompts
 from ..agents.team import Team
-from ..benchmarks import Admission, Evaluator, InputError, Outcome, Split, Task, TaskOptions, environment, load_task
+from ..benchmarks import (
+    Admission,
+    Evaluator,
+    InputError,
+    Outcome,
+    Split,
+    Task,
+    TaskError,
+    TaskOptions,
+    environment,
+    load_task,
+)
 from ..benchmarks.secret import user_secret
 from ..benchmarks.task import Scorer
 from ..sandbox import SandboxError, host_device, open_sandbox
@@ -40,6 +53,8 @@ class Bench:
     def task(self) -> Task:
         settings = self.settings
         if settings.task != IN_MEMORY:
+            if self.run_secret and Path(settings.task).is_absolute() and not Path(settings.task).exists():
+                raise InputError(f"The task {settings.task} is gone. If it has moved, name its new place with --task.")
             options = TaskOptions(settings.preset, settings.data, settings.options, settings.device or host_device())
             return load_task(settings.task, options)
         if settings.task_object is None:
@@ -74,8 +89,9 @@ class Bench:
 
     def seeds(self, count: int | None = None, look: int = 0) -> list[int]:
         """The search's seeds, or those of a look at the test split. No two of these sets meet."""
-        first = (self.settings.seed * _LOOKS_PER_RUN + look) * _SEEDS_PER_LOOK
-        return list(range(first, first + (count or self.settings.seeds or self.task.seeds)))
+        searched = self.settings.seeds or self.task.seeds
+        first = self.settings.seed * _LOOKS_PER_RUN * _SEEDS_PER_LOOK + look * max(searched, _SEEDS_PER_LOOK)
+        return list(range(first, first + (count or searched)))
 
     def admit(self, code: str, seed: int) -> Admission:
         return self._retried(self.evaluator.admit, code, seed)
@@ -86,14 +102,17 @@ class Bench:
         return self._retried(self.evaluator.score, code, seed, split, scorer, translation)
 
     def _retried(self, job: Callable[..., T], *arguments: Any) -> T:
-        """A sandbox's fault says nothing about the candidate, so the job runs again."""
-        return tenacity.Retrying(
+        """A fault of the sandbox or the task says nothing about the candidate, so the job runs again."""
+        retrying = tenacity.Retrying(
             retry=tenacity.retry_if_exception_type(SandboxError),
             stop=tenacity.stop_after_attempt(SANDBOX_TRIES) | tenacity.stop_when_event_set(self._closing),
             wait=tenacity.wait_exponential(0.25),
             sleep=self._closing.wait,  # pyright: ignore[reportArgumentType]
             reraise=True,
-        )(job, *arguments)
+        )
+        with suppress(TaskError):
+            return retrying(job, *arguments)
+        return retrying(job, *arguments)
 
     def close(self) -> None:
         self._closing.set()

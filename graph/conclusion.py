@@ -1,55 +1,109 @@
 """What a run may claim, in words. Only a confirmed gain is called an improvement."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
 
-from ..knowledge import AblationResult, Comparison, Difference, Look
+from ..knowledge import AblationResult, About, Comparison, Difference, Entry, Standings
 
-if TYPE_CHECKING:
-    from .run import Run
-
+HOW_TO_CONFIRM = "To confirm gains, have the scorer draw its cases from `candidate.rng`, and set `test_split=True`."
 _VERDICTS = {
     "improvement": "is a confirmed improvement on",
     "indistinguishable": "cannot be told from",
     "worse": "is worse than",
-    "failed": "could not be compared, since a seed failed, with",
 }
 _ABLATED = {
     "improvement": "beats the baseline",
     "indistinguishable": "cannot be told from the baseline",
+    "untested": "scores the same on every seed",
     "worse": "is worse than the baseline",
 }
+_LISTED = 10
 
 
-def conclusion(run: "Run") -> list[str]:
-    standings, look = run.standings, run.confirmation
-    baseline, winners = standings.best_start(), standings.winners(1)
-    if not winners:
-        return ["There is no winner."]
+def conclusion(about: About, standings: Standings) -> list[str]:
+    best, baseline = standings.best(), standings.best_start()
+    if best is None:
+        return ["No node is sound and fully scored, so none is best.", *_open_work(standings)]
     if baseline is None:
-        return ["No starting node is sound, so there is no baseline to improve on."]
-    against = f"the best starting node ({baseline.id}, {baseline.name})"
-    if standings.order(winners[0]) >= standings.order(baseline):
-        return [f"No winner is ahead of {against}."]
-    lines = []
-    if look:
+        claims = ["No starting node is sound, so there is no baseline to improve on."]
+    else:
+        claims = _claims(about, standings, best, baseline)
+    return [*claims, *_choice(standings, best), *_open_work(standings)]
+
+
+def _claims(about: About, standings: Standings, best: Entry, baseline: Entry) -> list[str]:
+    against, lines = f"the best starting node ({baseline.id}, {baseline.name})", []
+    for look in standings.confirmations():
         lines.append(
             f"Confirmation on {len(look.seeds)} fresh seeds and the {look.split} split "
             f"(look {look.number}; {look.confidence:.1%} intervals):"
         )
         for comparison in look.comparisons:
             lines += sentences(comparison, against)
-    if not _covers(look, winners[0].id):
-        lines.append(f"Node {winners[0].id} is ahead of {against} in the search. That is not confirmed.")
+    comparisons = standings.comparisons()
+    if any(item.verdict == "untested" for item in comparisons.values()):
+        lines.append(HOW_TO_CONFIRM)
+    if best is baseline:
+        return lines or [f"No sound node is ahead of {against}."]
+    if best.id not in comparisons:
+        lines.append(f"Node {best.id} is ahead of {against} in the search. That is not confirmed.")
+        if not about.confirmable:
+            lines.append(f"This task has one seed and no test split. {HOW_TO_CONFIRM}")
+        elif standings.looks and (problem := standings.looks[-1].problem):
+            lines.append(f"Confirmation could not be finished, and a resume tries again. {problem}")
     return lines
 
 
-def _covers(look: Look | None, id: int) -> bool:
-    return look is not None and any(comparison.node == id for comparison in look.comparisons)
+def _choice(standings: Standings, best: Entry) -> list[str]:
+    comparison = standings.comparisons().get(best.id)
+    if comparison and comparison.verdict == "improvement":
+        why = "it has the largest confirmed gain"
+    elif best is next(standings.ranked()):
+        why = "no sound node has a better metric"
+    else:
+        why = "confirmation found those with a better metric worse or failing"
+    lines = [f"Node {best.id} is the best: {why}."]
+    if not best.winner and not best.is_start:
+        lines.append(f"It is no winner: {_why_no_winner(standings, best)}.")
+    if (winner := standings.best_winner()) and winner is not best:
+        lines.append(f"The best winner is node {winner.id}.")
+    return lines
+
+
+def _why_no_winner(standings: Standings, entry: Entry) -> str:
+    for threshold in standings.unmet_thresholds(entry):
+        if (mark := entry.marks.get(threshold.reviewer)) is None:
+            return f"its {threshold.reviewer} review could not be read"
+        return f"its {threshold.reviewer} review is {mark} of 5, and a winner needs {threshold.score}"
+    return "it is not ahead of the median of the sound nodes before it"
+
+
+def _open_work(standings: Standings) -> list[str]:
+    """The nodes whose standing is not settled, and what settles it."""
+    kinds = {
+        "Unreviewed, since no reply of a reviewer could be read: {}. A resume asks again.": standings.unreviewed(),
+        "Unexamined since an ancestor was revoked: {}. An audit or a resume puts them through the gates.": [
+            entry for entry in standings.entries if entry.unexamined
+        ],
+        "Raced out by a node that has lost its standing: {}. A resume finishes those that could lead.": (
+            standings.raced_out_in_vain()
+        ),
+    }
+    return [text.format(_listed(entries)) for text, entries in kinds.items() if entries]
+
+
+def _listed(entries: Sequence[Entry]) -> str:
+    names = [f"node {e.id}" + ("" if e.metric is None else f" ({e.metric:#.6g})") for e in entries[:_LISTED]]
+    return ", ".join(names) + (f" and {len(entries) - _LISTED:,} more" if len(entries) > _LISTED else "")
 
 
 def sentences(item: Comparison, against: str) -> list[str]:
     """What confirmation found for one node: its verdict, and then a line for each ablation."""
-    verdict = f"Node {item.node} {_VERDICTS[item.verdict]} {against}{_interval(item)}."
+    if item.verdict == "failed":
+        verdict = f"Node {item.node} failed on a fresh seed. {item.reason}".strip()
+    elif item.verdict == "untested":
+        verdict = f"Node {item.node} and {against} each score the same on every seed, so fresh seeds confirm nothing."
+    else:
+        verdict = f"Node {item.node} {_VERDICTS[item.verdict]} {against}{_interval(item)}."
     return [verdict, *(ablation_sentence(result, item.node) for result in item.ablations)]
 
 
@@ -62,7 +116,7 @@ def ablation_sentence(result: AblationResult, node: int) -> str:
         claim = f"Nothing shows that {part} helps"
     elif result.verdict == "needed":
         claim = f"Its gain needs {part}, which contributes{_interval(contribution, ' ')}"
-    elif contribution.verdict == "indistinguishable":
+    elif contribution.verdict in ("indistinguishable", "untested"):
         claim = f"Its gain does not need {part}"
     else:
         effect = "contributes a further" if contribution.verdict == "improvement" else "makes it worse by"
@@ -71,4 +125,6 @@ def ablation_sentence(result: AblationResult, node: int) -> str:
 
 
 def _interval(item: Difference, lead: str = ": ") -> str:
-    return "" if item.difference is None else f"{lead}{item.difference:+.4g} ({item.low:+.4g} to {item.high:+.4g})"
+    if item.difference is None or item.verdict == "untested":
+        return ""
+    return f"{lead}{item.difference:+.4g} ({item.low:+.4g} to {item.high:+.4g})"

@@ -28,5 +28,5 @@ class Event:
     node: Entry | None
     done: int  # finished nodes, starting ones included
     total: int
-    leaders: Sequence[Entry]  # the best winners
+    leaders: Sequence[Entry]  # the sound nodes with the best metrics
     dollars: float

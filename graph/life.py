@@ -6,16 +6,17 @@ from collections.abc import Awaitable, Sequence
 from dataclasses import dataclass, field
 from inspect import isawaitable
 from random import Random
-from statistics import fmean
+from statistics import mean
 from typing import TypeVar, cast
 
 from ..agents import Context, Operator, Reviewer, Role, UnusableReply
 from ..benchmarks import Finding, Outcome, Program, TaskError
 from ..knowledge import Ledger, Node, Review, Status
 from ..knowledge.literature import Paper
-from ..knowledge.source import fingerprint
+from ..knowledge.source import fingerprint, swaps_names
+from .audit import broken_task, check_task
 from .events import RunError
-from .racing import clearly_behind, is_front_runner, lag
+from .racing import SPOT_CHECK_EVERY, is_behind, is_front_runner, lag, leader
 from .session import Session
 from .strategies import Plan, Turn
 
@@ -31,6 +32,7 @@ async def _result(value: T | Awaitable[T]) -> T:
 class Life:
     session: Session
     pending: int | None  # the id of a node to go on with; None makes a new one
+    revisit: bool = False  # it has a verdict already, but lacks seeds or a review
     node: Node = field(init=False)
     _papers: Sequence[Paper] = ()
     _neighbours: Sequence[Node] = ()
@@ -99,6 +101,8 @@ class Life:
         if node.id in twins:
             return
         for twin in map(store.node, twins):
+            if swaps_names(twin.code_content, node.code_content):
+                continue
             # Renaming can be the very repair that a rejected program needs.
             renaming_matters = twin.status in ("invalid", "failed")
             if not renaming_matters or fingerprint(twin.code_content, False) == fingerprint(node.code_content, False):
@@ -112,8 +116,9 @@ class Life:
             try:
                 node.findings, node.translation_digest = await self.session.admit(node.code_content)
             except TaskError as error:
-                self._task_raised(error)
+                await self._task_raised(error)
                 return
+            self._stop_if_tasks_own(node.findings)
             node.checked = True
             self.ledger.save(self.node)
         if node.findings:
@@ -133,7 +138,7 @@ class Life:
         for twin in (self.ledger.standings.entries[id] for id in twins):
             failed_an_audit = twin.status == "revoked" and twin.stopped_by
             # The task's own starts are the baselines, even if a user's copy of one got through the gates first.
-            if not failed_an_audit and node.author != "task":
+            if not failed_an_audit and not node.is_tasks_own:
                 message = f"It computes the same as node {twin.id}: their translations are equal."
                 node.reject("duplicate", [Finding("duplicate", message)])
                 return
@@ -141,12 +146,12 @@ class Life:
 
     async def benchmark(self) -> None:
         try:
-            if self.session.settings.racing and not self.node.is_start:
+            if self.session.settings.racing and not self.node.is_start and self.node.id % SPOT_CHECK_EVERY:
                 await self._race()
             else:
-                await self._measure(self.session.bench.seeds())
+                await self._measure(self.session.bench.seeds()[len(self.node.scores) :])
         except TaskError as error:
-            self._task_raised(error)
+            await self._task_raised(error)
 
     async def _race(self) -> None:
         node, paid_for = self.node, self.ledger.store.trials(self.node.id, "validation")
@@ -162,7 +167,7 @@ class Life:
     def _seeds_at_once(self) -> int:
         """One, until so few nodes are left that slots would stand idle."""
         session = self.session
-        return max(1, session.sandbox.slots // (session.total - session.done))
+        return 1 if self.revisit else max(1, session.sandbox.slots // (session.total - session.done))
 
     async def _earns_a_seed(self) -> bool:
         """All but the front runner give way to other work, which may bring a leader that settles their case."""
@@ -170,11 +175,14 @@ class Life:
         ledger.notice_decisions()
 
         def beaten() -> bool:
-            return clearly_behind(ledger.standings, scores)  # a decision replaces the standings, so look afresh
+            return is_behind(ledger.standings, scores, final=self.revisit)  # a decision replaces the standings
 
-        if not is_front_runner(ledger.standings, scores, session.racers.values()):
+        if not self.revisit and not is_front_runner(ledger.standings, scores, session.racers.values()):
             await session.slots.spare(rank=lag(ledger.standings, scores), unless=beaten)
-        return not beaten()
+        if beaten() and (ahead := leader(ledger.standings)):
+            self.node.raced_against = ahead.id
+            return False
+        return True
 
     async def _measure(self, seeds: Sequence[int]) -> None:
         for outcome in await asyncio.gather(*(self.session.trial(self.node, seed) for seed in seeds)):
@@ -185,12 +193,20 @@ class Life:
             self.node.scores.append(outcome.metric)
             self.node.feedback = outcome.feedback
         elif not self.rejected:
+            self._stop_if_tasks_own(outcome.findings)
             self.node.reject(outcome.status, list(outcome.findings))
 
-    def _task_raised(self, error: TaskError) -> None:
-        """On its own starting node, the task is broken. On another, an odd answer may have tripped it."""
-        if self.node.author == "task":
+    def _stop_if_tasks_own(self, findings: Sequence[Finding]) -> None:
+        if findings and self.node.is_tasks_own:
+            raise broken_task(self.node.name, findings[0])
+
+    async def _task_raised(self, error: TaskError) -> None:
+        """An odd answer may have tripped the task. If its own starting programs trip it too, the task is broken."""
+        if self.node.is_tasks_own:
             raise error
+        await asyncio.to_thread(
+            check_task, self.session.bench, self.session.bench.seeds(1) if self.node.checked else []
+        )
         self.session.emit("note", f"Node {self.node.id}: {error}")
         # The scorer's source and values may hold answers, so agents get no traceback.
         self.node.task_error = str(error)
@@ -205,6 +221,8 @@ class Life:
         node = self.node
         if node.status == "duplicate":  # found out after its gates, with no fault to diagnose
             return
+        if node.is_tasks_own or node.marks.get(reviewer.name) is not None:
+            return
         can_win = not self.rejected and len(node.scores) == len(self.session.bench.seeds())
         if not (can_win or reviewer.judges_soundness) or (reviewer.prior_art and node.is_start):
             return
@@ -217,13 +235,15 @@ class Life:
             review = Review(score=None, text=str(error))
         if not isinstance(review, Review):
             raise RunError(f"{reviewer.name}.review must return a Review, not {review!r:.80}.")
+        node.reviews = [earlier for earlier in node.reviews if earlier.reviewer != reviewer.name]
         node.reviews.append(review.model_copy(update={"reviewer": reviewer.name, "author": context.author}))
 
     async def verdict(self) -> None:
         node = self.node
         order = [reviewer.name for reviewer in self.session.bench.team.reviewers]
-        node.reviews.sort(key=lambda review: order.index(review.reviewer))
+        node.reviews.sort(key=lambda review: [*order, review.reviewer].index(review.reviewer))
         node.marks = {review.reviewer: review.score for review in node.reviews}
+        node.review_round += None in node.marks.values()
         if not self.rejected:
             node.status, node.reason = await self._standing()
         node.finished_at = time.time()
@@ -231,18 +251,19 @@ class Life:
         self.ledger.save(node)
         if node.metric is not None:
             self.session.slots.reconsider()
-        self.session.done += 1
+        self.session.write_best()
+        self.session.done += not self.revisit
         self.session.emit("node", node.reason, self.ledger.standings.entries[node.id].model_copy())
 
     async def _standing(self) -> tuple[Status, str]:
         node, seeds, implausible = self.node, len(self.session.bench.seeds()), self.session.bench.task.implausible
         if len(node.scores) < seeds:
-            return "raced_out", f"Clearly behind the leader after {len(node.scores)} of {seeds} seeds."
-        node.metric = fmean(node.scores)
-        if implausible and node.author != "task":
+            return "raced_out", f"Behind node {node.raced_against} after {len(node.scores)} of {seeds} seeds."
+        node.metric, node.raced_against = mean(node.scores), None
+        if implausible and not node.is_tasks_own:
             await self.session.baselines_ready.wait()
             starts = self.ledger.standings.starts()
-            baselines = [start.metric for start in starts if start.author == "task" and start.metric is not None]
+            baselines = [start.metric for start in starts if start.is_tasks_own and start.metric is not None]
             if reason := implausible(node.metric, baselines):
                 return "held", reason if isinstance(reason, str) else "The task finds this metric implausible."
         return "scored", ""

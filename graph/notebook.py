@@ -22,9 +22,10 @@ def as_html(run: "Run") -> str:
     if (cost := Cost.total(run.costs().values())).calls:
         dollars = "" if cost.dollars is None else f", ${cost.dollars:,.2f}"
         facts.append(f"{cost.input_tokens + cost.output_tokens:,} tokens{dollars}")
-    shown = {entry.id: entry for entry in (*islice(standings.ranked(), _RANKED), standings.best_start()) if entry}
+    best = standings.best()
+    shown = {e.id: e for e in (*islice(standings.ranked(), _RANKED), best, standings.best_start()) if e}
     rows = [_row("th", "node", "name", "from", about.measure, "seed sd", "")]
-    rows += [_row("td", *_cells(entry)) for entry in shown.values()]
+    rows += [_row("td", *_cells(entry, entry is best)) for entry in shown.values()]
     rows += [_row("td", "", name, "reference", f"{metric:#.6g}", "", "") for name, metric in run.references.items()]
     held = [f"Node {entry.id} is held: {entry.reason}" for entry in standings.entries if entry.status == "held"]
     return (
@@ -36,14 +37,14 @@ def as_html(run: "Run") -> str:
     )
 
 
-def _cells(entry: Entry) -> tuple[object, ...]:
+def _cells(entry: Entry, best: bool) -> tuple[object, ...]:
     return (
         entry.id,
         entry.name[:80],
         entry.origin,
         f"{entry.metric:#.6g}",
         entry.spread,
-        "winner" if entry.winner else "",
+        "best" if best else "winner" if entry.winner else "",
     )
 
 

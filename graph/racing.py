@@ -1,44 +1,81 @@
 """Decides when a node's remaining seeds are not worth paying for.
 
-A score is the node's worth, plus a shift that the seed gives every node, plus noise. The best fully scored nodes show
-the shifts and the size of the noise. Medians keep one unstable node among them from distorting either.
+The best fully scored nodes are the witnesses. A regression over them shows how well the first seeds predict the mean
+of all, and a node is behind only if its prediction interval lies behind the leader. So where early seeds predict
+nothing, nothing is raced out.
+
+A node is set aside on light evidence, and judged again on strict evidence when the search ends. By then the final
+leader is known, so few seeds are spent on nodes that were close to an earlier one.
 """
 
 import math
 from collections.abc import Iterable, Sequence
 from itertools import islice
-from statistics import fmean
 
 import numpy as np
 
-from ..knowledge import Standings
+from ..knowledge import Entry, Standings
 
-MARGIN = 1.645  # in standard deviations of what the remaining seeds could still change: one chance in 20
-_FEWEST_WITNESSES, _MOST_WITNESSES = 3, 16
+EARLY_RISK, FINAL_RISK = 0.2, 0.02  # the chance, under normal noise, that a node which is behind would catch up
+SPOT_CHECK_EVERY = 13  # such a node gets every seed, so the witnesses also tell of nodes that begin badly
+_FEWEST_WITNESSES, _MOST_WITNESSES = 3, 12
+_USUAL_KURTOSIS = 4  # normal noise has 3, and a small sample of it often a little more
 
 
-def clearly_behind(standings: Standings, scores: Sequence[float]) -> bool:
-    """Whether a node with these first scores cannot catch the best winner."""
-    leaders = standings.winners(1)
-    witnesses = np.array([entry.scores for entry in islice(standings.ranked(), _MOST_WITNESSES)])
-    if not leaders or len(witnesses) < _FEWEST_WITNESSES or not 0 < len(scores) < witnesses.shape[1]:
+def leader(standings: Standings) -> Entry | None:
+    """Whom a node must be able to catch. The best winner is never ahead of the best node, so this protects both."""
+    return next((entry for entry in standings.contenders() if entry.winner), None) or standings.best()
+
+
+def is_behind(standings: Standings, scores: Sequence[float], final: bool) -> bool:
+    """Whether a node with these first scores is unlikely to catch the leader."""
+    from scipy.special import stdtrit
+
+    ahead, witnesses = leader(standings), list(islice(standings.contenders(), _MOST_WITNESSES))
+    if ahead is None or len(witnesses) < _FEWEST_WITNESSES or not 0 < len(scores) < len(ahead.scores):
         return False
-    (count, seeds), done = witnesses.shape, len(scores)
-    forecast = fmean(scores) + np.median(witnesses.mean(1) - witnesses[:, :done].mean(1))
-    # The gap between two nodes has no shift, and twice the variance. Wilson and Hilferty give the median's bias.
-    first, second = np.triu_indices(count, 1)
-    noise = np.median((witnesses[first] - witnesses[second]).var(1, ddof=1)) / 2 / (1 - 2 / (9 * (seeds - 1))) ** 3
-    doubt = math.sqrt(noise * (1 / done - 1 / seeds) * (1 + 1 / count))
-    return standings.rules.loss(float(forecast)) - standings.order(leaders[0]) > MARGIN * doubt
+    rows = np.array([entry.scores for entry in (ahead, *witnesses)])
+    unit = standings.rules.loss(max(np.abs(rows).max(), *map(abs, scores)) or 1)  # now lower is better
+    leading, losses, own = rows[0] / unit, rows[1:] / unit, np.divide(scores, unit)
+    forecast, doubt = _forecast(losses, own)
+    bar, margin = leading.mean(), stdtrit(len(losses) - 2, 1 - (FINAL_RISK if final else EARLY_RISK))
+    if final:
+        offsets = losses - losses.mean(1, keepdims=True)
+        shifts = np.median(offsets, axis=0)  # what each seed does to every node
+        bar = max(bar, np.median(leading - shifts))  # a lead that rests on one lucky seed can be caught by another
+        margin *= _heavy_tails(offsets - shifts)
+    return bool(forecast - bar > margin * doubt + 1e-12)  # a tie is not behind, however it is rounded
+
+
+def _forecast(witnesses: np.ndarray, first: np.ndarray) -> tuple[float, float]:
+    """The mean of all seeds as the first ones predict it, and the standard error of that prediction."""
+    (count, seeds), early, full = witnesses.shape, witnesses[:, : len(first)].mean(1), witnesses.mean(1)
+    centred, distance = early - early.mean(), first.mean() - early.mean()
+    if (spread := centred @ centred) < 1e-28:
+        return 0, math.inf
+    slope = centred @ full / spread
+    errors = full - full.mean() - slope * centred
+    # A few witnesses may lie on a line by chance, but no line foresees the noise of the seeds that are still to come.
+    noise = (witnesses - witnesses.mean(0)).var(1, ddof=1).sum() / (count - 1)
+    unforeseeable = noise * (seeds - len(first)) / seeds**2
+    variance = max(errors @ errors / (count - 2), unforeseeable) * (1 + 1 / count + distance**2 / spread)
+    return full.mean() + slope * distance, math.sqrt(variance)
+
+
+def _heavy_tails(noise: np.ndarray) -> float:
+    """How much wider an interval must be, since rare large errors foretell larger ones."""
+    squares = (noise - noise.mean()) ** 2
+    return max(1, np.mean(squares**2) / np.mean(squares) ** 2 / _USUAL_KURTOSIS) if squares.max() > 1e-28 else 1
 
 
 def lag(standings: Standings, scores: Sequence[float]) -> float:
-    """How far these first scores trail the best winner's on the same seeds. It is 0 with nothing to compare."""
-    gaps = [mine - its for leader in standings.winners(1) for mine, its in zip(scores, leader.scores, strict=False)]
-    return standings.rules.loss(fmean(gaps)) if gaps else 0.0
+    """How far these first scores trail the leader's on the same seeds. It is 0 with nothing to compare."""
+    ahead = leader(standings)
+    pairs = list(zip(scores, ahead.scores, strict=False)) if ahead else []
+    return standings.rules.loss(sum(mine / len(pairs) - its / len(pairs) for mine, its in pairs))
 
 
 def is_front_runner(standings: Standings, scores: Sequence[float], rivals: Iterable[Sequence[float]]) -> bool:
-    """Whether these first scores trail neither the best winner's nor those of any node that is still being measured."""
+    """Whether these first scores trail neither the leader's nor those of any node that is still being measured."""
     own = lag(standings, scores)
     return own <= 0 and all(own <= lag(standings, rival) for rival in rivals)

@@ -3,9 +3,10 @@
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from statistics import fmean
+from statistics import mean
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 from ..agents.endpoints import Endpoint
@@ -13,11 +14,12 @@ from ..agents.role_settings import weights
 from ..benchmarks import InputError, Outcome
 from ..benchmarks.inputs import unknown
 from ..knowledge import About, Call, Comparison, Cost, Entry, Ledger, Look, Node, Standings, Store
-from . import decisions, run_folder
+from . import conditions, decisions, run_folder
+from .audit import Audit, audit_nodes, check_task, examine
 from .bench import Bench
 from .conclusion import conclusion
-from .decisions import Audit
-from .settings import Settings, resolve
+from .events import EXPECTED_ERRORS
+from .settings import Settings
 
 if TYPE_CHECKING:
     from ..agents.chat import Chat
@@ -64,6 +66,12 @@ class Run:
         return self._whole(self.standings.entries)
 
     @property
+    def best(self) -> Node | None:
+        """The one program to take away, whose code is `best.py`. None only if no node is sound and fully scored."""
+        ledger = self.ledger
+        return ledger.node(best.id) if (best := ledger.standings.best()) else None
+
+    @property
     def winners(self) -> list[Node]:
         """Best first."""
         return self._whole(self.standings.winners())
@@ -83,28 +91,28 @@ class Run:
             name: [trial.metric for trial in self.store.trials(name).values() if trial.metric is not None]
             for name in self.store.references()
         }
-        return {name: fmean(values) for name, values in metrics.items() if len(values) == self.about.seeds}
+        return {name: mean(values) for name, values in metrics.items() if len(values) == self.about.seeds}
 
     @property
     def confirmation(self) -> Look | None:
-        """The latest look at the test split, without nodes that were revoked since. None if it no longer applies."""
-        look = next((look for look in reversed(self.store.looks()) if look.comparisons), None)
-        standings = self.standings
-        if look is None or standings.best_start() is not standings.entries[look.baseline]:
-            return None
-        look.comparisons = [item for item in look.comparisons if standings.entries[item.node].sound]
-        return look if look.comparisons else None
+        """The latest look at the test split that still applies, without nodes that were revoked since."""
+        return next(reversed(self.standings.confirmations()), None)
 
     @property
     def comparisons(self) -> dict[int, Comparison]:
-        """The confirmation's result for each node that has one."""
-        look = self.confirmation
-        return {item.node: item for item in look.comparisons} if look else {}
+        """The result of confirmation for each node that has one, from any look."""
+        return self.standings.comparisons()
+
+    def look_at(self, id: int) -> Look | None:
+        """The look that gave this node its comparison."""
+        looks = reversed(self.standings.confirmations())
+        return next((look for look in looks if any(item.node == id for item in look.comparisons)), None)
 
     @property
     def conclusion(self) -> list[str]:
         """What the run may claim, in sentences."""
-        return conclusion(self)
+        ledger = self.ledger
+        return conclusion(ledger.about, ledger.standings)
 
     def trials(self, id: int) -> dict[int, Outcome]:
         """Each seed's result, with its loss curve."""
@@ -124,38 +132,77 @@ class Run:
         return self.store.costs(by)
 
     def approve(self, id: int) -> None:
-        """Release a held node, or undo a revocation by hand."""
-        decisions.approve(self.ledger, id)
-        run_folder.write_best(self.ledger, self.folder)
+        """Release a held node. For a revoked node, this is `undo`."""
+        if self.node(id).status == "revoked":
+            self._restore(id)
+        else:
+            decisions.release(self.ledger, id)
+        self._write_best()
+
+    def undo(self, id: int) -> None:
+        """Take back a node's revocation, if it passes today's gates, or else its approval."""
+        if self.node(id).status == "revoked":
+            self._restore(id)
+        else:
+            decisions.hold_again(self.ledger, id)
+        self._write_best()
+
+    def _restore(self, id: int) -> None:
+        with self._new_bench() as bench:
+            if differences := self._other_conditions(bench):
+                raise InputError(f"Node {id} must face the gates as the run had them, but {'; '.join(differences)}.")
+            findings = examine(bench, self.node(id).code_content, [], self.standings.ruling(id).by_gate).findings
+            if findings:
+                check_task(bench, [])
+        decisions.restore(self.ledger, id, findings)
 
     def revoke(self, id: int, why: str) -> list[Audit]:
-        """Revoke a node, and put its descendants through today's gates."""
+        """Revoke a node, and put its descendants through today's gates. Until then they are `unexamined`."""
         decisions.revoke(self.ledger, id, why)
-        return list(self._audit(self.standings.descendants(id), train=False))
+        self._write_best()
+        try:
+            heirs = [entry for entry in self.standings.descendants(id) if entry.status != "revoked"]
+            return list(self._audit(heirs, train=False))
+        except EXPECTED_ERRORS as error:
+            error.add_note(f"Node {id} is revoked. Its descendants stay unexamined until an audit or a resume runs.")
+            raise
 
     def audit(self, train: bool = False) -> list[Audit]:
-        """Put every node through today's gates, and revoke those that stood and now fail."""
+        """Put every node through today's gates. Those that now fail are revoked, and those that now pass restored."""
         return list(self.audit_stream(train))
 
     def audit_stream(self, train: bool = False) -> Iterator[Audit]:
         return self._audit(self.standings.entries, train)
 
     def _audit(self, entries: Sequence[Entry], train: bool) -> Iterator[Audit]:
-        try:
-            if entries:
-                with self._new_bench() as bench:
-                    yield from decisions.audit_nodes(self.ledger, bench, entries, bench.seeds() if train else ())
-        finally:
-            run_folder.write_best(self.ledger, self.folder)
+        if not entries:
+            return
+        with self._new_bench() as bench:
+            differences, seeds = "; ".join(self._other_conditions(bench)), bench.seeds() if train else []
+            try:
+                for result in audit_nodes(self.ledger, bench, entries, seeds, binding=not differences):
+                    if result.revoked:
+                        self._write_best()
+                    yield replace(result, other_conditions=differences)
+            finally:
+                if not differences:
+                    self._write_best()
+
+    def _write_best(self) -> None:
+        run_folder.write_best(self.ledger, self.folder)
+
+    def _other_conditions(self, bench: Bench) -> list[str]:
+        return conditions.other_conditions(self.about, bench)
 
     @property
     def settings(self) -> Settings:
-        return resolve(self._changes, self.about.settings)
+        return conditions.settings_of_run(self.about, self.folder, self._changes)
 
     @contextmanager
     def _new_bench(self) -> Iterator[Bench]:
         with closing(Bench(self.settings, self.store.secret())) as bench:
-            if bench.task.name != self.about.task:
+            starts = {self.node(entry.id).code_content for entry in self.standings.starts()}
+            if bench.task.name != self.about.task and starts.isdisjoint(start.code for start in bench.task.starts):
                 raise InputError(f"This is a run of {self.about.task!r}, not of {bench.task.name!r}.")
             yield bench
 

@@ -1,17 +1,14 @@
-"""The run folder: making a new one, locking it, and checking that an old one may go on."""
+"""The run folder: making a new one, locking it, and keeping its `best.py`."""
 
+import secrets
 import time
-from collections.abc import Iterator
-from importlib.metadata import version
 from pathlib import Path
-from platform import python_version
-from typing import Any
 
 import filelock
 
 from ..benchmarks import InputError, Program
 from ..benchmarks.inputs import MAX_CODE_BYTES, read_text
-from ..knowledge import START, About, Ledger, Node, Rules, Store
+from ..knowledge import START, Ledger, Node
 from ..knowledge.store import FILE_NAME
 from .bench import Bench
 
@@ -22,9 +19,8 @@ _USER_START = "A starting program that the user supplied. It makes no claims."
 
 
 def default_folder() -> Path:
-    stamp = time.strftime("%Y%m%d-%H%M%S")
-    folders = (Path("runs", f"{stamp}-{number}" if number else stamp).resolve() for number in range(10_000))
-    return next(folder for folder in folders if not folder.exists())
+    """The folder is made only when the search starts, so the time alone would not keep two searches apart."""
+    return Path("runs", f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(3)}").resolve()
 
 
 def refuse_existing(folder: Path) -> None:
@@ -55,22 +51,6 @@ def is_live(folder: Path) -> bool:
         return isinstance(error, filelock.Timeout)
 
 
-def describe(bench: Bench) -> About:
-    task, settings = bench.task, bench.settings
-    return About(
-        task=task.name,
-        metric=task.metric,
-        data_name=task.data_name,
-        seeds=len(bench.seeds()),
-        identity={**task.identity, "seed": settings.seed, "mode": settings.mode},
-        rules=Rules(direction=task.direction, population=settings.population, thresholds=bench.team.thresholds()),
-        settings=settings.stored()
-        | ({"data": str(task.data_file)} if task.data_file and not settings.task_object else {}),
-        versions={"python": python_version(), **{name: version(name) for name in ("cliffguard", "torch")}},
-        started_at=time.time(),
-    )
-
-
 def starting_nodes(bench: Bench) -> list[Node]:
     files = [Program(path.stem, read_text(path, MAX_CODE_BYTES), _USER_START) for path in bench.settings.start]
     authored = [("task", program) for program in bench.task.starts] + [("user", program) for program in files]
@@ -80,29 +60,13 @@ def starting_nodes(bench: Bench) -> list[Node]:
     return nodes
 
 
-def continue_run(store: Store, now: About) -> None:
-    """Refuses a change that would make old and new nodes incomparable. Other settings take effect."""
-    then = store.about()
-    fixed = {"task", "metric", "seeds", "identity", "rules"}
-    old, new = (about.model_dump(mode="json", include=fixed) for about in (then, now))
-    if differences := list(_differences("", old, new)):
-        raise InputError(f"This run of {then.measure} cannot go on, because it has changed: {'; '.join(differences)}.")
-    store.save_about(then.model_copy(update={"settings": now.settings}))
-
-
-def _differences(name: str, old: Any, new: Any) -> Iterator[str]:
-    if isinstance(old, dict) and isinstance(new, dict):
-        for key in old | new:
-            yield from _differences(key, old.get(key), new.get(key))
-    elif old != new:
-        yield f"{name} was {old!r}, and is now {new!r}"
-
-
 def write_best(ledger: Ledger, folder: Path) -> None:
-    """Keeps the best winner's code beside the store, and never leaves a revoked one there."""
-    if best := ledger.standings.winners(1):
-        draft = folder / f".{BEST_NAME}.new"
-        draft.write_text(ledger.store.node(best[0].id).code_content, encoding="utf-8")
-        draft.replace(folder / BEST_NAME)
-    else:
-        (folder / BEST_NAME).unlink(missing_ok=True)
+    """Keeps the best node's code beside the store. Writers take turns, so that none puts back a revoked one."""
+    with ledger.store.frozen():
+        ledger.notice_others()
+        if best := ledger.standings.best():
+            draft = folder / f".{BEST_NAME}.new"
+            draft.write_text(ledger.store.node(best.id).code_content, encoding="utf-8", newline="")
+            draft.replace(folder / BEST_NAME)
+        else:
+            (folder / BEST_NAME).unlink(missing_ok=True)

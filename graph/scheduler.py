@@ -2,22 +2,27 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, count, repeat, takewhile
 
 from langsmith import tracing_context
 
 from ..agents.budget import BudgetSpent
-from ..knowledge import Entry
+from ..knowledge import Entry, Ledger
+from .audit import audit_nodes
+from .conclusion import HOW_TO_CONFIRM
 from .confirmation import confirm
 from .events import RunError
+from .intervals import is_steady
 from .life import Life
 from .machine import Machine
+from .racing import is_behind, lag
 from .session import Session
 from .strategies import Cliff, Islands
 
 _CAP_ADVICE = "To go on, resume with a higher --max-cost, or a lower max_tokens for the model."
 _WORKERS_PER_SLOT = 4  # with a model, most nodes in flight are waiting for it
+_LOOKS_A_LAUNCH = 3  # another follows only if the last one ruled its leaders out
 
 
 class Scheduler:
@@ -26,6 +31,7 @@ class Scheduler:
         self._machine = machine
         self._rejected: dict[int, str] = {}  # in this launch, with the check that did it
         self._out_of_money = False
+        self._asked_again: set[int] = set()  # for a review, in this launch
 
     async def run(self) -> None:
         session = self._session
@@ -33,7 +39,11 @@ class Scheduler:
             with tracing_context(enabled=False):  # LangChain would upload prompts if the environment asked it to
                 async with asyncio.TaskGroup() as group:
                     group.create_task(self._search(group))
-                await confirm(session)
+                await self._settle()
+                for _ in range(_LOOKS_A_LAUNCH):
+                    if not await confirm(session):
+                        break
+                    await self._settle()
         except* BudgetSpent as spent:  # not even the first call fits
             raise RunError(f"{spent.exceptions[0]} {_CAP_ADVICE}") from None
         finally:
@@ -49,6 +59,10 @@ class Scheduler:
         # Enough to fill the slots. The others wait, so that even a short search breeds from measured nodes.
         early_workers = min(slots, workers - 1) if self._may_propose_early() else 0
 
+        if session.settings.confirm_leaders and not session.confirmable:
+            session.emit(
+                "note", f"This task has one seed and no test split, so no gain can be confirmed. {HOW_TO_CONFIRM}"
+            )
         starts = {entry.id: group.create_task(self._live_start(entry.id)) for entry in pending if entry.is_start}
         await session.models.preflight()  # meanwhile the sandbox warms up, and the starting nodes face their gates
         session.may_train.set()
@@ -56,15 +70,75 @@ class Scheduler:
             await asyncio.gather(*(session.past_gates[id].wait() for id in starts))
         for _ in range(early_workers):
             group.create_task(self._work(proposals))
-        await asyncio.gather(*(task for id, task in starts.items() if entries[id].author == "task"))
+        await asyncio.gather(*(task for id, task in starts.items() if entries[id].is_tasks_own))
         session.baselines_ready.set()
+        self._warn_if_seeds_change_nothing()
         # Queued now, they keep the slots busy while proposals are written.
         for name in session.bench.task.references:
             for seed in session.bench.seeds():
                 group.create_task(session.reference_trial(name, seed))
         await asyncio.gather(*starts.values())
+        await self._examine_heirs()
+        await self._revisit([*self._unreviewed(), *session.ledger.standings.raced_out_in_vain()], lambda _: True)
         for _ in range(workers - early_workers):
             group.create_task(self._work(proposals))
+
+    def _warn_if_seeds_change_nothing(self) -> None:
+        session = self._session
+        scores = [entry.scores for entry in session.ledger.standings.starts() if entry.is_tasks_own and entry.scores]
+        if session.settings.confirm_leaders and all(len(own) > 1 and is_steady(own) for own in scores):
+            note = (
+                "The starting programs score the same on every seed. Where seeds change nothing, they confirm nothing."
+            )
+            session.emit("note", f"{note} {HOW_TO_CONFIRM}")
+
+    async def _settle(self) -> None:
+        """Finishes the work on any node that could still turn out to be the best."""
+        session, ledger = self._session, self._session.ledger
+
+        def could_lead(entry: Entry) -> bool:
+            return not (session.settings.racing and is_behind(ledger.standings, entry.scores, final=True))
+
+        await self._examine_heirs()
+        await self._revisit(ledger.standings.raced_out_in_vain(), lambda _: True)
+        while not self._out_of_money:
+            standings = ledger.standings
+            raced_out = [e for e in standings.entries if e.status == "raced_out" and (e.sound or e.unreviewed)]
+            raced_out.sort(key=lambda entry: lag(standings, entry.scores))
+            if not await self._revisit(raced_out, could_lead) + await self._revisit(self._unreviewed(), lambda _: True):
+                return
+
+    def _unreviewed(self) -> list[Entry]:
+        """Those that this launch has not yet asked about again."""
+        entries = [entry for entry in self._session.ledger.standings.unreviewed() if entry.id not in self._asked_again]
+        self._asked_again.update(entry.id for entry in entries)
+        return entries
+
+    async def _revisit(self, entries: Sequence[Entry], wanted: Callable[[Entry], bool]) -> int:
+        """Takes nodes through the graph again, and counts them. Each is `wanted` or not when its turn comes."""
+        queue, taken = filter(wanted, entries), []
+
+        async def work() -> None:
+            for entry in takewhile(lambda _: not self._out_of_money, queue):
+                taken.append(entry)
+                await self._live(entry.id, revisit=True)
+
+        async with asyncio.TaskGroup() as group:
+            for _ in range(min(len(entries), self._session.settings.workers or self._session.sandbox.slots + 1)):
+                group.create_task(work())
+        return len(taken)
+
+    async def _examine_heirs(self) -> None:
+        """The descendants of a revoked node whose audit could not run."""
+        session = self._session
+        session.ledger.notice_decisions()
+        if heirs := [entry for entry in session.ledger.standings.entries if entry.unexamined]:
+            audits = audit_nodes(Ledger(session.ledger.store), session.bench, heirs, [], binding=True)
+            for audit in await asyncio.to_thread(list, audits):
+                if audit.error:
+                    session.emit("note", f"Node {audit.node}: {audit.error}")
+            session.ledger.notice_decisions()
+            session.write_best()
 
     def _may_propose_early(self) -> bool:
         """Whether proposals may be written while the starting nodes train. Only a model's take long enough to gain."""
@@ -85,14 +159,14 @@ class Scheduler:
                 return
             await self._live(id)
 
-    async def _live(self, id: int | None) -> None:
-        life = Life(self._session, id)
+    async def _live(self, id: int | None, revisit: bool = False) -> None:
+        life = Life(self._session, id, revisit)
         try:
             await self._machine.ainvoke({"node": id}, context=life)
         except BudgetSpent as spent:
             self._stop_spending(spent)
             return
-        if life.rejected and not life.node.is_start:
+        if life.rejected and not life.node.is_start and not revisit:
             self._count_failure(life.node)
 
     def _stop_spending(self, spent: BaseException) -> None:

@@ -15,9 +15,10 @@ from ..benchmarks import InputError, Task
 from ..knowledge import Store
 from . import run_folder
 from .bench import Bench
+from .conditions import settings_of_run
 from .events import EXPECTED_ERRORS, Event, RunError
 from .run import Run
-from .settings import resolve
+from .settings import UNSET, resolve
 
 if TYPE_CHECKING:
     from .machine import Machine
@@ -36,12 +37,13 @@ class Search:
     @classmethod
     def resume(cls, folder: str | Path, **changes: Any) -> "Search":
         """Go on with a run. `nodes` extends it; a task, role or model that was a Python object is passed again."""
+        changes |= {name: UNSET for name in ("max_cost", "base_url") if changes.get(name, ...) is None}
         search = cls(**changes)
         if changes.get("start") or changes.get("out"):  # a config may still name those that the run began with
             raise InputError("A resumed run keeps its folder and its starting nodes, so it takes no `out` or `start`.")
         search.out, search._resuming = Path(folder).expanduser().resolve(), True
         with closing(Store(search.out)) as store:
-            search.settings = resolve(changes, store.about().settings)
+            search.settings = settings_of_run(store.about(), search.out, changes)
             search._bench = Bench(search.settings, store.secret())
         return search
 
@@ -106,8 +108,7 @@ class Search:
                 try:
                     await Scheduler(session, self.graph).run()
                 finally:
-                    session.ledger.notice_decisions()
-                    with suppress(OSError):  # the store has the code, and a full disk is reported by its own error
+                    with suppress(OSError, sqlite3.Error):  # a full disk is reported by its own error
                         run_folder.write_best(session.ledger, self.out)
         except Exception as error:
             raise _run_error(error) from error

@@ -5,6 +5,7 @@ import secrets
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from functools import partial
+from itertools import islice
 from pathlib import Path
 
 from ..agents.endpoints import Endpoint
@@ -14,7 +15,7 @@ from ..knowledge import Entry, Ledger, Node, Store
 from ..knowledge.embeddings import embed_one
 from ..knowledge.literature import Paper
 from ..knowledge.node_index import NodeIndex
-from . import run_folder
+from . import conditions, run_folder
 from .bench import Bench
 from .events import Event, Kind
 from .slots import Slots
@@ -41,10 +42,12 @@ class Session:
             }
             if self.settings.base_url and not endpoints:
                 raise InputError("--base-url names a server, but no model is named. Add --model.")
-            about, starts = run_folder.describe(bench), [] if resuming else run_folder.starting_nodes(bench)
+            starts = [] if resuming else run_folder.starting_nodes(bench)
             stores = cleanup.enter_context(ExitStack())  # closed after the bench, whose threads write to the store
             cleanup.callback(bench.close)
             self.sandbox = bench.evaluator.sandbox
+            about = conditions.describe(bench, self.sandbox.device, str(folder))
+            self.confirmable = about.confirmable
             self.slots = Slots(bench.pool, self.sandbox.slots)
             for endpoint in endpoints.values():
                 endpoint.chat  # noqa: B018 (its slow import runs while the sandbox warms up on another core)
@@ -53,7 +56,7 @@ class Session:
                 bench.retriever.search(bench.task.name)  # loads the embedding model, which may be missing
             if resuming:
                 store = stores.enter_context(closing(Store(folder)))
-                run_folder.continue_run(store, about)
+                conditions.continue_run(store, about, self.settings)
                 store.keep_secret(bench.secret)
             else:
                 stores.callback(run_folder.lock(folder).release)
@@ -72,6 +75,7 @@ class Session:
             # Each is set once a starting node has passed its gates, or has its verdict.
             self.past_gates = {entry.id: asyncio.Event() for entry in entries if entry.is_start}
             self.racers: dict[int, list[float]] = {}  # the scores so far of each node that is being raced
+            self._best_written: int | None = None
             self.close = cleanup.pop_all().close
 
     def headline(self) -> str:
@@ -80,8 +84,15 @@ class Session:
         return f"{about.task}: {about.measure}. {authors}; {sandbox.kind} sandbox, {sandbox.slots} x {sandbox.device}."
 
     def emit(self, kind: Kind, message: str, node: Entry | None = None) -> None:
-        leaders = [entry.model_copy() for entry in self.ledger.standings.winners(5)]
+        leaders = [entry.model_copy() for entry in islice(self.ledger.standings.contenders(), 5)]
         self._listener(Event(kind, message, node, self.done, self.total, leaders, self.models.budget.spent))
+
+    def write_best(self) -> None:
+        """Called whenever the best node may have changed, so that no kind of kill leaves `best.py` far behind."""
+        best = self.ledger.standings.best()
+        if best is None or best.id != self._best_written:
+            run_folder.write_best(self.ledger, self.folder)
+            self._best_written = best.id if (best := self.ledger.standings.best()) else None
 
     def unmeasured_starts(self) -> list[Entry]:
         """The starting nodes that have passed their gates, and have no verdict yet."""
@@ -104,20 +115,28 @@ class Session:
         def measure() -> Outcome:
             return self.bench.score(node.code_content, seed, split, scorer, self.ledger.store.translation(node))
 
-        return await self._stored_or_measured(measure, node.id, seed, split, ablation)
+        return await self._stored_or_measured(measure, node.id, seed, split, ablation, not node.is_tasks_own)
 
     async def reference_trial(self, name: str, seed: int) -> Outcome:
         measure = partial(self.bench.score, "", seed, scorer=self.bench.task.references[name])
-        return await self._stored_or_measured(measure, name, seed, "validation", "")
+        return await self._stored_or_measured(measure, name, seed, "validation", "", can_be_at_fault=False)
 
     async def _stored_or_measured(
-        self, measure: Callable[[], Outcome], subject: int | str, seed: int, split: Split, ablation: str
+        self,
+        measure: Callable[[], Outcome],
+        subject: int | str,
+        seed: int,
+        split: Split,
+        ablation: str,
+        can_be_at_fault: bool,
     ) -> Outcome:
+        """A failure of the task's own program is no verdict. It is not stored, so a resume tries again."""
         store = self.ledger.store
 
         def measure_and_store() -> Outcome:
             outcome = measure()
-            store.add_trial(subject, split, seed, outcome, ablation)
+            if can_be_at_fault or outcome.metric is not None:
+                store.add_trial(subject, split, seed, outcome, ablation)
             return outcome
 
         await self.may_train.wait()

@@ -18,6 +18,8 @@ from ..benchmarks.loading import built_in_name
 from ..sandbox import Device, SandboxKind
 
 MAX_CONFIG_BYTES = 1_000_000
+UNSET = "none"  # as the value of one of the settings below, it takes back what a run or a config has
+UNSETTABLE = ("max_cost", "base_url", "model", "slots", "workers", "prompts")
 _TABLES = ("models", "roles", "options")  # merged key by key; any other setting is replaced whole
 
 
@@ -39,8 +41,8 @@ class Settings(BaseModel):
     slots: int | None = Field(
         default=None, ge=1, le=4096, description="jobs at once (default: each GPU, else each core)"
     )
+    device: Device | None = Field(default=None, description="cpu or cuda (default: cuda if there is a GPU)")
 
-    device: Device | None = None
     mode: Mode = "theory_code"
     seeds: int | None = Field(default=None, ge=1, le=100)
     seed: int = Field(default=0, ge=0, le=10_000)
@@ -117,6 +119,7 @@ def _validated(values: Mapping[str, Any], folder: Path, source: str) -> Settings
 def _spelled_out(values: Mapping[str, Any]) -> dict[str, Any]:
     """Turns Python objects and short forms into tables."""
     values = dict(values)
+    values |= {key: None for key in UNSETTABLE if isinstance(v := values.get(key), str) and v.strip().lower() == UNSET}
     if isinstance(task := values.get("task"), Task):
         values |= {"task": IN_MEMORY, "task_object": task}
     elif isinstance(task, Path):

@@ -58,7 +58,9 @@ class Cliff(Strategy):
         if plan := repair(turn, lambda entry: entry.island == island, island):
             return plan
         starts = [entry for entry in standings.starts() if entry.sound] + list(turn.unmeasured)
-        winners = first(self.elites, standings.ranked(), True) + first(size, reversed(standings.entries), True)
+        winners = first(self.elites, standings.contenders(), True) + first(size, reversed(standings.entries), True)
+        if self.elites and (best := standings.best()) and eligible(best):
+            winners.append(best)  # it is the run's answer, and worth refining whatever its originality
         pools = {"sound": starts + first(size, reversed(standings.entries), False), "winner": winners, "pair": winners}
         pools = {takes: list({entry.id: entry for entry in pool}.values()) for takes, pool in pools.items()}
         operator = draw_operator(turn, {takes: len(pool) for takes, pool in pools.items()})
@@ -89,11 +91,12 @@ class Greedy(Strategy):
     """Always build on the best sound node so far. Repair only while there is none."""
 
     def select(self, turn: Turn) -> Plan:
-        best, winners = list(islice(turn.standings.ranked(), 1)), turn.standings.winners(2)
+        leaders = list(islice(turn.standings.contenders(), 2))
+        best = leaders[:1]
         if not best and (plan := repair(turn, lambda _: True, 0)):
             return plan
-        operator = draw_operator(turn, {"sound": len(best), "winner": len(best), "pair": len(winners)})
-        return Plan(operator, winners if operator.takes == "pair" else best)
+        operator = draw_operator(turn, {"sound": len(best), "winner": len(best), "pair": len(leaders)})
+        return Plan(operator, leaders if operator.takes == "pair" else best)
 
 
 def repair(turn: Turn, eligible: Callable[[Entry], bool], island: int) -> Plan | None:

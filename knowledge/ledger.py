@@ -2,6 +2,7 @@
 
 from ..benchmarks import InputError
 from .node import DERIVED, Node
+from .records import Look
 from .standings import Standings
 from .store import Store
 
@@ -13,18 +14,29 @@ class Ledger:
         self.reload()
 
     def reload(self) -> None:
-        decisions = self.store.decisions()
+        self._version_seen = self.store.revision()[0]
+        decisions, looks = self.store.decisions(), self.store.looks()  # first, so that every node they name is read
         self._decisions_seen = len(decisions)
-        self.standings = Standings(self.about.rules, self.store.entries(), decisions)
+        self.standings = Standings(self.about.rules, self.store.entries(), decisions, looks)
 
     def notice_decisions(self) -> None:
-        """Take in what `approve`, `revoke` or `audit` appended from another process."""
+        """Take in what `approve`, `revoke` or `audit` appended, from any process."""
         if self.store.decisions(skip=self._decisions_seen):
             self.reload()
+
+    def notice_others(self) -> None:
+        """Also take in the nodes and confirmations that another process wrote."""
+        if self.store.revision()[0] != self._version_seen:
+            self.reload()
+        self.notice_decisions()
 
     def save(self, node: Node) -> None:
         self.store.save(node)
         self.standings.put(node.entry())
+
+    def save_look(self, look: Look) -> None:
+        self.store.save_look(look)
+        self.reload()
 
     def node(self, id: int) -> Node:
         entries = self.standings.entries
@@ -33,5 +45,6 @@ class Ledger:
         node = self.store.node(id)
         for name in (*DERIVED, "status", "reason", "stopped_by"):
             setattr(node, name, getattr(entries[id], name))
-        node.findings += [finding for decision in self.standings.decisions.get(id, ()) for finding in decision.findings]
+        if revocation := self.standings.ruling(id).by_gate:
+            node.findings += revocation.findings
         return node

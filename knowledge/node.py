@@ -37,16 +37,24 @@ class Entry(BaseModel):
     metric: float | None = None  # set only once every seed was measured
     scores: list[float] = []  # one for each seed that was run
     marks: dict[str, int | None] = {}  # each reviewer's score
+    raced_against: int | None = None  # the leader that it could not catch, if it was raced out
     finished_at: float | None = None
 
     # These follow from the other nodes and from decisions. They are never stored.
     sound: bool = False
     winner: bool = False
     descended_from_revoked: bool = False
+    unexamined: bool = False  # an ancestor was revoked, and this node has not faced the gates since
+    unreviewed: bool = False  # a review that it needs could not be read
 
     @property
     def is_start(self) -> bool:
         return self.operator == START
+
+    @property
+    def is_tasks_own(self) -> bool:
+        """A starting node that the task brought. It needs no review, and a fault in it is the task's."""
+        return self.is_start and self.author == "task"
 
     @property
     def origin(self) -> str:
@@ -55,8 +63,8 @@ class Entry(BaseModel):
 
     @property
     def spread(self) -> str:
-        """The standard deviation between seeds, for a table."""
-        return f"{stdev(self.scores):.2g}" if len(self.scores) > 1 else "-"
+        """The standard deviation between seeds, for a table. Halving keeps the largest floats from overflowing."""
+        return f"{2 * stdev(score / 2 for score in self.scores):.2g}" if len(self.scores) > 1 else "-"
 
 
 class Node(Entry):
@@ -68,6 +76,7 @@ class Node(Entry):
     feedback: str = ""  # from the task's scorer
     task_error: str = ""  # the traceback of the task's own code, for the user alone
     shortlist: list[int] = []  # the winners from which its two parents were chosen
+    review_round: int = 0  # how often a review was unreadable. Each round asks afresh
     checked: bool = False  # whether the harness and probes have run
     translation_digest: str = ""  # the store's key to the text that is scored, if the task translates programs
 
@@ -85,5 +94,5 @@ class Node(Entry):
         return Entry(**{name: getattr(self, name) for name in Entry.model_fields})
 
 
-DERIVED = {"sound", "winner", "descended_from_revoked"}
-INTERNAL = {"checked", "gist", "translation_digest"}  # left out of the JSON that users see
+DERIVED = {"sound", "winner", "descended_from_revoked", "unexamined", "unreviewed"}
+INTERNAL = {"checked", "gist", "review_round", "translation_digest"}  # left out of the JSON that users see

@@ -6,6 +6,7 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from ..benchmarks import Finding, Split
+from ..sandbox import Device
 
 
 def measure(metric: str, data_name: str) -> str:
@@ -46,6 +47,9 @@ class About(BaseModel):
     settings: dict[str, Any]
     versions: dict[str, str]
     started_at: float
+    device: Device | None = None  # on which candidates run
+    folder: str | None = None  # where the run lay when its settings' paths were stored
+    confirmable: bool = True  # whether the task has fresh seeds or a test split
 
     @property
     def measure(self) -> str:
@@ -53,10 +57,14 @@ class About(BaseModel):
 
 
 class Decision(BaseModel):
+    """A change to a node's standing after its verdict. `rulings.py` says what each action does."""
+
     node: int
-    action: Literal["approve", "revoke"]
+    action: Literal["approve", "hold", "revoke", "restore", "doubt", "pass"]
     why: str = ""
-    findings: list[Finding] = []  # set when a gate revoked the node, which no approval undoes
+    findings: list[Finding] = []  # set when a gate revoked the node
+    seed: int | None = None  # on which those were found, so that the node must pass that very job to be restored
+    split: Split | None = None  # on which it was being scored; None for the probes
     at: float
 
 
@@ -90,26 +98,27 @@ class Cost(BaseModel):
 class Difference(BaseModel):
     """One metric minus another, paired by seed, with its interval."""
 
-    verdict: Literal["improvement", "indistinguishable", "worse", "failed"]
+    verdict: Literal["improvement", "indistinguishable", "untested", "worse", "failed"]
     difference: float | None = None
     low: float | None = None
     high: float | None = None
 
 
 class AblationResult(BaseModel):
-    """Whether a winner's gain needs the part that an ablation takes away."""
+    """Whether a leader's gain needs the part that an ablation takes away."""
 
     name: str  # of that part
     description: str
     verdict: Literal["needed", "not_needed", "not_shown", "failed"]
-    without: Difference | None = None  # the ablated winner minus the baseline
-    contribution: Difference | None = None  # the winner minus the ablated winner
+    without: Difference | None = None  # the ablated leader minus the baseline
+    contribution: Difference | None = None  # the leader minus the ablated leader
 
 
 class Comparison(Difference):
-    """A winner's metric minus the baseline's."""
+    """A leader's metric minus the baseline's."""
 
     node: int
+    reason: str = ""  # why it failed
     ablations: list[AblationResult] = []
 
 
@@ -123,3 +132,4 @@ class Look(BaseModel):
     split: Split
     confidence: float  # of each interval
     comparisons: list[Comparison] = []  # empty until every training is done
+    problem: str = ""  # why the baseline could not be measured. The look then stays open

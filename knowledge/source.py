@@ -43,6 +43,33 @@ def fingerprint(code: str, ignore_names: bool = True) -> str:
     return hashlib.sha256(code.encode(errors="replace")).hexdigest()[:32]
 
 
+def swaps_names(first: str, second: str) -> bool:
+    """For programs with one fingerprint: whether a name that a caller can use means something else in the second.
+
+    Promoting `solve_v2` to `solve`, and keeping the old one as `solve_old`, changes what is scored.
+    """
+    try:
+        before, after = (_reachable_names(_Bare().visit(_parse(code))) for code in (first, second))
+    except _UNPARSABLE:
+        return False
+    return any(before[name] != after[name] for name in before.keys() & after.keys())
+
+
+def _reachable_names(tree: ast.AST | None) -> dict[tuple[int, str], int]:
+    """Globals, members and parameters, each keyed with its scope's place in the tree, and giving its own place."""
+    places: dict[tuple[int, str], int] = {}
+    queue = [(tree, 0, False)] if tree else []
+    for place, (node, scope, in_function) in enumerate(queue):
+        if name := _own_attribute(node):
+            places.setdefault((-1, name), place)
+        elif (name := _bound(node)) and (isinstance(node, ast.arg) or not in_function):
+            places.setdefault((scope, name), place)
+        if isinstance(node, _Function | ast.ClassDef):
+            scope, in_function = place, not isinstance(node, ast.ClassDef)
+        queue += [(child, scope, in_function) for child in ast.iter_child_nodes(node)]
+    return places
+
+
 def without_comments(code: str) -> str:
     """The code with comments and docstrings blanked. Every line keeps its number."""
     code = re.sub(r"\r\n?", "\n", code)

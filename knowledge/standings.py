@@ -1,4 +1,4 @@
-"""The winner rule: a pure function of the nodes, in node order, and of the decisions about them."""
+"""Who is sound, who wins and who is best: a pure function of the nodes, the decisions and the confirmations."""
 
 import math
 from bisect import bisect_left, insort
@@ -9,43 +9,60 @@ from statistics import median
 
 from ..benchmarks import Recipe
 from .node import Entry
-from .records import Decision, Rules
+from .records import Comparison, Decision, Look, Rules, Threshold
+from .rulings import Ruling, ruling
 
 REPAIRS_PER_LINE = 2
 _MEASURED = ("scored", "raced_out")
 
 
 class Standings:
-    """Holds every entry, with `status`, `sound`, `winner` and `descended_from_revoked` up to date."""
+    """Holds every entry, with its `status` and its derived fields up to date."""
 
-    def __init__(self, rules: Rules, entries: Iterable[Entry] = (), decisions: Iterable[Decision] = ()) -> None:
+    def __init__(
+        self,
+        rules: Rules,
+        entries: Iterable[Entry] = (),
+        decisions: Iterable[Decision] = (),
+        looks: Iterable[Look] = (),
+    ) -> None:
         self.rules = rules
         self.entries: list[Entry] = []  # an entry's id is its index
         self.repairable: dict[int, int] = {}  # faulty nodes awaiting a repair, and the tries that their line has had
         self._by_recipe: dict[frozenset[tuple[str, str]], int] = {}
         self.decisions: dict[int, list[Decision]] = defaultdict(list)
+        self.looks = list(looks)
+        self._failing = {item.node for look in self.looks for item in look.comparisons if item.verdict == "failed"}
         self._ranked: list[tuple[float, int]] = []  # sound and fully scored, best first
-        self._measured: list[int] = []
+        self._sound: list[int] = []
         for decision in decisions:
             self.decisions[decision.node].append(decision)
         for entry in entries:
             self.put(entry)
 
     def put(self, entry: Entry) -> None:
-        """Add the next node, or update one that was pending. Only later nodes can be affected."""
-        self._decide(entry)
+        """Add the next node, or replace one. Only later nodes can be affected."""
+        was_sound = entry.id < len(self.entries) and self.entries[entry.id].sound
+        if was_sound:
+            self._sound.remove(entry.id)
+            self._ranked = [place for place in self._ranked if place[1] != entry.id]
         self.entries[entry.id : entry.id + 1] = [entry]
-        entry.sound = entry.status in _MEASURED and self._approved(entry, soundness_only=True)
         entry.descended_from_revoked = any(
             parent.status == "revoked" or parent.descended_from_revoked for parent in self.parents(entry)
         )
+        self._decide(entry)
+        unmet = self.unmet_thresholds(entry) if entry.status in _MEASURED else []
+        entry.unreviewed = any(entry.marks.get(threshold.reviewer) is None for threshold in unmet)
+        passed_review = not any(threshold.for_soundness for threshold in unmet)
+        entry.sound = entry.status in _MEASURED and passed_review and not entry.unexamined
         if entry.recipe:
             self._by_recipe.setdefault(frozenset(entry.recipe.items()), entry.id)
         self._track_repairs(entry)
-        if entry.sound and entry.metric is not None:
-            insort(self._ranked, (self.order(entry), entry.id))
-        if entry.status in _MEASURED:
-            insort(self._measured, entry.id)
+        if entry.sound:
+            insort(self._sound, entry.id)
+            if entry.metric is not None:
+                insort(self._ranked, (self.order(entry), entry.id))
+        if entry.sound or was_sound:
             for later in self.entries[entry.id :]:
                 later.winner = self._wins(later)
 
@@ -86,30 +103,80 @@ class Standings:
         return list(takewhile(lambda entry: entry.is_start, self.entries))
 
     def best_start(self) -> Entry | None:
-        return next((entry for entry in self.ranked() if entry.is_start), None)
+        """The baseline of confirmation."""
+        starts = [entry for entry in self.starts() if entry.sound and entry.id not in self._failing]
+        return min(starts, key=self.order, default=None)
 
-    def _decide(self, entry: Entry) -> None:
-        if decisions := self.decisions.get(entry.id):
-            final = next((decision for decision in decisions if decision.findings), decisions[-1])
-            if final.action == "revoke":
-                entry.status, entry.reason = "revoked", final.why
-                entry.stopped_by = final.findings[0].check if final.findings else ""
-            elif entry.status == "held":
-                entry.status, entry.reason = "scored", ""
+    def best(self) -> Entry | None:
+        """The one program to take away: the largest confirmed improvement, or else the first contender."""
+        gains = [item for item in self.comparisons().values() if item.verdict == "improvement"]
+        largest = min(gains, key=lambda item: self.rules.loss(item.difference or 0), default=None)
+        return self.entries[largest.node] if largest else next(self.contenders(), None)
 
-    def _approved(self, entry: Entry, soundness_only: bool) -> bool:
-        return all(
-            (entry.marks.get(threshold.reviewer) or 0) >= threshold.score
-            for threshold in self.rules.thresholds
-            if (threshold.for_soundness or not soundness_only) and (threshold.for_starts or not entry.is_start)
+    def contenders(self) -> Iterator[Entry]:
+        """The ranked nodes that confirmation has not found worse or failing."""
+        out = self._failing | {id for id, item in self.comparisons().items() if item.verdict == "worse"}
+        return (entry for entry in self.ranked() if entry.id not in out)
+
+    def best_winner(self) -> Entry | None:
+        best = self.best()
+        return best if best and best.winner else next((entry for entry in self.contenders() if entry.winner), None)
+
+    def confirmations(self) -> list[Look]:
+        """The looks that still say something: each with its comparisons of sound nodes with today's baseline."""
+        baseline, looks = self.best_start(), []
+        for look in self.looks:
+            applies = baseline is not None and look.baseline == baseline.id
+            sound = [item for item in look.comparisons if self.entries[item.node].sound]
+            if kept := [item for item in sound if applies or item.verdict == "failed"]:
+                looks.append(look.model_copy(update={"comparisons": kept}))
+        return looks
+
+    def comparisons(self) -> dict[int, Comparison]:
+        return {item.node: item for look in self.confirmations() for item in look.comparisons}
+
+    def unreviewed(self) -> list[Entry]:
+        """The fully scored nodes that lack a review which they need, best first."""
+        return sorted(
+            (entry for entry in self.entries if entry.unreviewed and entry.metric is not None), key=self.order
         )
 
+    def raced_out_in_vain(self) -> list[Entry]:
+        """The sound nodes that were raced out against one that is no contender any more."""
+        leaders = {None, *(entry.id for entry in self.contenders())}
+        return [e for e in self.entries if e.sound and e.status == "raced_out" and e.raced_against not in leaders]
+
+    def ruling(self, id: int) -> Ruling:
+        return ruling(self.decisions.get(id, ()))
+
+    def unmet_thresholds(self, entry: Entry) -> list[Threshold]:
+        """Those that apply to it. A node that was not fully scored is reviewed only for soundness."""
+        if entry.is_tasks_own:
+            return []
+        return [
+            threshold
+            for threshold in self.rules.thresholds
+            if (threshold.for_starts or not entry.is_start)
+            and (threshold.for_soundness or entry.metric is not None)
+            and (entry.marks.get(threshold.reviewer) or 0) < threshold.score
+        ]
+
+    def _decide(self, entry: Entry) -> None:
+        ruled = self.ruling(entry.id)
+        if revocation := ruled.revocation:
+            entry.status, entry.reason = "revoked", revocation.why
+            entry.stopped_by = revocation.findings[0].check if revocation.findings else ""
+        elif entry.status == "held" and ruled.approved:
+            entry.status, entry.reason = "scored", ""
+        entry.unexamined = ruled.in_doubt and entry.descended_from_revoked and entry.status in (*_MEASURED, "held")
+
     def _wins(self, entry: Entry) -> bool:
-        if not entry.sound or entry.metric is None or not self._approved(entry, soundness_only=False):
+        if not entry.sound or entry.metric is None or self.unmet_thresholds(entry):
             return False
-        end = bisect_left(self._measured, entry.id)
-        window = self._measured[max(0, end - self.rules.population) : end]
-        return not window or self.order(entry) < median(self.order(self.entries[id]) for id in window)
+        end = bisect_left(self._sound, entry.id)
+        window = self._sound[max(0, end - self.rules.population) : end]
+        # Halved, since the median of an even number adds two of them, which could overflow.
+        return not window or self.order(entry) / 2 < median(self.order(self.entries[id]) / 2 for id in window)
 
     def _track_repairs(self, entry: Entry) -> None:
         if entry.repairs:
@@ -124,5 +191,5 @@ class Standings:
 
     def _faulted_by_review(self, entry: Entry) -> bool:
         """An unreadable review is no pass, but it names nothing to repair either."""
-        reviewers = [threshold.reviewer for threshold in self.rules.thresholds if threshold.for_soundness]
-        return not entry.sound and any(entry.marks.get(reviewer) is not None for reviewer in reviewers)
+        unmet = self.unmet_thresholds(entry)
+        return any(item.for_soundness and entry.marks.get(item.reviewer) is not None for item in unmet)

@@ -91,6 +91,13 @@ class Store:
         with self._lock, self._db:
             yield self._db
 
+    @contextmanager
+    def frozen(self) -> Iterator[None]:
+        """Within the block, no thread or process can write."""
+        with self._transaction() as db:
+            db.execute("BEGIN IMMEDIATE")
+            yield
+
     def _write(self, query: str, *values: Any) -> None:
         with self._transaction() as db:
             db.execute(query, values)
@@ -151,6 +158,12 @@ class Store:
         values = _subject(subject, ablation), split, seed, outcome.seconds, _json(asdict(outcome))
         self._write("INSERT INTO trials VALUES (?, ?, ?, ?, ?)", *values)
 
+    def forget_failures(self, split: Split, seeds: Sequence[int]) -> None:
+        """So that these seeds run again wherever they gave no metric."""
+        query = "DELETE FROM trials WHERE split = ? AND seed = ? AND json_extract(record, '$.metric') IS NULL"
+        with self._transaction() as db:
+            db.executemany(query, [(split, seed) for seed in seeds])
+
     def references(self) -> list[str]:
         rows = self._rows("SELECT DISTINCT subject FROM trials WHERE subject GLOB 'reference:*'")
         return [subject.removeprefix("reference:") for (subject,) in rows]
@@ -203,8 +216,10 @@ class Store:
         rows = self._rows("SELECT record FROM decisions WHERE id > ? ORDER BY id", skip)
         return [Decision.model_validate_json(record) for (record,) in rows]
 
-    def add_decision(self, decision: Decision) -> None:
-        self._write("INSERT INTO decisions (record) VALUES (?)", _json(decision.model_dump()))
+    def add_decisions(self, decisions: Iterable[Decision]) -> None:
+        """All or none."""
+        with self._transaction() as db:
+            db.executemany("INSERT INTO decisions (record) VALUES (?)", [[_json(d.model_dump())] for d in decisions])
 
     def looks(self) -> list[Look]:
         return [

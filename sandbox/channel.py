@@ -13,6 +13,7 @@ from .guest import frames
 from .guest.frames import HEADER, Kind
 from .guest.kernel import syscall
 from .protocol import CandidateError, Fault
+from .stopwatch import Stopwatch
 
 MAX_THREADS = 256
 _WATCH_SECONDS = 0.05
@@ -44,16 +45,18 @@ class Channel:
         self._poller.register(self._pipe, select.POLLIN)
         self._memory = memory
         self._baseline: int | None = None
-        self._timeout = self._deadline = self._next_watch = 0.0
+        self._stopwatch = Stopwatch(self.pid)
+        self._timeout = self._next_reading = self._next_watch = 0.0
         self._tail = b""
 
     @property
     def output(self) -> str:
         return _text(self._tail)
 
-    def exchange(self, request: frames.Bytes, timeout: float) -> frames.Bytes:
-        """The process runs only in here: between calls it is stopped, with all of its threads."""
-        self._timeout, self._deadline = timeout, time.monotonic() + timeout
+    def exchange(self, request: frames.Bytes, timeout: float) -> tuple[frames.Bytes, float]:
+        """The answer, and the seconds charged for it. Between calls the process is stopped, with all of its threads."""
+        self._stopwatch.start()
+        self._timeout, self._next_reading = timeout, time.monotonic() + min(timeout, _WATCH_SECONDS)
         self._signal(signal.SIGCONT)
         try:
             self._send(frames.pack(request))
@@ -70,7 +73,7 @@ class Channel:
         if self._baseline is None:
             self._baseline = _usage(self.pid)[0]  # the first exchange precedes the candidate's code
         if kind == Kind.VALUE:
-            return body
+            return body, self._stopwatch.read()
         self._drain()
         message, _, traceback = body.partition(b"\0")
         raise CandidateError(_FAULTS[kind], _text(message), _text(traceback))
@@ -106,16 +109,23 @@ class Channel:
 
     def _wait(self, event: int) -> None:
         self._poller.register(self._socket, event)
-        while (now := time.monotonic()) < self._deadline:
+        while True:
+            if (now := time.monotonic()) >= self._next_reading:
+                self._next_reading = now + min(self._time_left(), _WATCH_SECONDS)
             if self._baseline is not None and now >= self._next_watch:
                 self._next_watch = now + _WATCH_SECONDS
                 self._watch(self._baseline)
-            ready = dict(self._poller.poll(1000 * min(self._deadline - now, _WATCH_SECONDS)))
+            ready = dict(self._poller.poll(1000 * (self._next_reading - now)))
             if self._pipe in ready and not self._drain():
                 self._poller.unregister(self._pipe)
             if self._socket.fileno() in ready:
                 return
-        raise CandidateError("timeout", f"The call took longer than the {max(self._timeout, 0):.3g} s that it had.")
+
+    def _time_left(self) -> float:
+        if (left := self._timeout - self._stopwatch.read(all_threads=True)) > 0:
+            return left
+        message = f"The call took longer than the {max(self._timeout, 0):.3g} s that it had."
+        raise CandidateError("timeout", message, in_doubt=not self._stopwatch.computed_throughout())
 
     def _watch(self, baseline: int) -> None:
         """Where rlimits fall short: root is exempt from the one on threads, and CUDA cannot bear that on memory."""

@@ -22,7 +22,7 @@ class Worker(Protocol):
     """A Supervisor, or a line to one. It is made without waiting for its warm parent."""
 
     def start(self, modules: Mapping[str, str], gpu: str | None) -> int: ...
-    def exchange(self, handle: int, request: Bytes, timeout: float) -> Bytes: ...
+    def exchange(self, handle: int, request: Bytes, timeout: float) -> tuple[Bytes, float]: ...
     def reuse(self, handle: int) -> bool: ...
     def stop(self, handle: int) -> None: ...
     def close(self) -> None: ...
@@ -62,6 +62,7 @@ class _Process:
     keeper: Keeper
     worker: Worker
     handle: int
+    seconds: float = 0.0
     ended: CandidateError | SandboxError | None = None
     unanswered: int = 0  # calls that failed, were interrupted or are in flight
 
@@ -73,7 +74,8 @@ class _Process:
         request = values.encode([target, list(args), dict(kwargs)])
         self.unanswered += 1
         try:
-            answer = _decode(self.worker.exchange(self.handle, request, timeout))
+            reply, seconds = self.worker.exchange(self.handle, request, timeout)
+            answer = _decode(reply)
         except (CandidateError, SandboxError) as error:
             if isinstance(error, SandboxError) or error.fault != "exception":
                 self.end(error)
@@ -81,6 +83,7 @@ class _Process:
                 raise SandboxError(_CLOSED) from None
             raise
         self.unanswered -= 1
+        self.seconds += seconds
         return answer
 
     def end(self, cause: CandidateError | SandboxError) -> None:

@@ -19,11 +19,14 @@ class SandboxError(Exception):
 class CandidateError(Exception):
     """The sandboxed process raised, died, passed a limit or broke the protocol."""
 
-    def __init__(self, fault: Fault, message: str, traceback: str = "", output: str = "") -> None:
+    def __init__(
+        self, fault: Fault, message: str, traceback: str = "", output: str = "", in_doubt: bool = False
+    ) -> None:
         super().__init__(message)
         self.fault: Fault = fault
         self.traceback = traceback
         self.output = output  # the tail of what it printed
+        self.in_doubt = in_doubt  # the machine may be to blame, so the job deserves another try
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,8 @@ class Check(NamedTuple):
 
 
 class Process(Protocol):
+    seconds: float  # charged for its answered calls: the time in which it could run
+
     def call(self, target: str, args: Sequence[Any], kwargs: Mapping[str, Any], timeout: float) -> Any:
         """Run `"module:function"`, importing the module at its first use.
 

@@ -31,14 +31,15 @@ def answer(supervisor: "Worker", message: frames.Bytes, gpu: str | None) -> byte
             case {"start": modules}:
                 return pack({"handle": supervisor.start(modules, gpu)})
             case {"exchange": handle, "timeout": timeout}:
-                return pack({}, supervisor.exchange(handle, body, timeout))
+                reply, seconds = supervisor.exchange(handle, body, timeout)
+                return pack({"seconds": seconds}, reply)
             case {"reuse": handle}:
                 return pack({"fit": supervisor.reuse(handle)})
             case _:
                 supervisor.stop(order["stop"])
                 return pack({})
     except CandidateError as error:
-        return pack({"candidate_error": [error.fault, str(error), error.traceback, error.output]})
+        return pack({"candidate_error": [error.fault, str(error), error.traceback, error.output, error.in_doubt]})
     except SandboxError as error:
         return pack({"sandbox_error": str(error)})
 

@@ -9,8 +9,8 @@ from . import relay
 from .guest.frames import Bytes
 from .protocol import START_SECONDS, CandidateError, SandboxError
 
-# The far end enforces a call's limit. Silence for this much longer means that it is lost.
-GRACE_SECONDS = 60
+# The far end enforces a call's limit, which a busy machine stretches. Silence past both means that it is lost.
+MOST_STRETCH, GRACE_SECONDS = 10, 60
 
 
 class RemoteWorker(ABC):
@@ -24,8 +24,9 @@ class RemoteWorker(ABC):
     def start(self, modules: Mapping[str, str], gpu: str | None) -> int:
         return self._order({"start": dict(modules)}, START_SECONDS)[0]["handle"]
 
-    def exchange(self, handle: int, request: Bytes, timeout: float) -> Bytes:
-        return self._order({"exchange": handle, "timeout": timeout}, max(timeout, 0), request)[1]
+    def exchange(self, handle: int, request: Bytes, timeout: float) -> tuple[Bytes, float]:
+        head, body = self._order({"exchange": handle, "timeout": timeout}, MOST_STRETCH * max(timeout, 0), request)
+        return body, head["seconds"]
 
     def reuse(self, handle: int) -> bool:
         return self._order({"reuse": handle}, 0)[0]["fit"]

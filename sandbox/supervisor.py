@@ -19,6 +19,7 @@ from .guest import frames
 from .launch import Sources, launch
 from .protocol import START_SECONDS, CandidateError, SandboxError
 
+_SENT_BY_THE_MACHINE = (signal.SIGKILL, signal.SIGTERM)  # when it runs out of memory, or shuts down
 _VARIABLES = {
     "HOME": "/nonexistent",
     "USER": "sandbox",
@@ -86,17 +87,19 @@ class Supervisor:
             raise SandboxError(f"A sandboxed process could not start: {error.output.strip() or error}") from None
         return handle
 
-    def exchange(self, handle: int, request: frames.Bytes, timeout: float) -> frames.Bytes:
+    def exchange(self, handle: int, request: frames.Bytes, timeout: float) -> tuple[frames.Bytes, float]:
         channel = self._channels[handle]
         try:
             return channel.exchange(request, timeout)
         except Disconnected:
-            error = CandidateError("exit", _describe_exit(self._reap(handle)))
+            code = self._reap(handle)
+            error = CandidateError("exit", _describe_exit(code), in_doubt=-code in _SENT_BY_THE_MACHINE)
         except CandidateError as raised:
             error = raised
             if error.fault != "exception":
                 self._reap(handle)
-        raise CandidateError(error.fault, *map(self._hide_paths, (str(error), error.traceback, channel.output)))
+        message, traceback, output = map(self._hide_paths, (str(error), error.traceback, channel.output))
+        raise CandidateError(error.fault, message, traceback, output, error.in_doubt)
 
     def reuse(self, handle: int) -> bool:
         """Forget what a process has printed, and say whether it has room for another job."""

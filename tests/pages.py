@@ -101,7 +101,7 @@ def family_run(folder):
     with new_store(folder) as store:
         for node in nodes:
             store.save(node)
-        store.add_decision(Decision(node=3, action="revoke", why="It copies a paper.", at=0))
+        store.add_decisions([Decision(node=3, action="revoke", why="It copies a paper.", at=0)])
         store.save_look(
             Look(number=1, baseline=0, leaders=[2], seeds=[7, 8], split="test", confidence=0.95, comparisons=[gain])
         )
@@ -129,7 +129,7 @@ def hostile_run(folder, text):
         store.save(rejected(1, [0], finding, task_error=text, **prose))
         store.save(scored(2, -3.0, [0], status="held", reason=text, **prose))
         store.save(scored(3, -2.5, [0], **prose))
-        store.add_decision(Decision(node=3, action="revoke", why=text, at=0))
+        store.add_decisions([Decision(node=3, action="revoke", why=text, at=0)])
         store.add_call("1", Call(node=1, role="proposer", model=text, messages=[("user", text)], reply=text))
         asked = {"role": "assistant", "content": text, "tool_calls": [{"name": text, "args": {"code": text}}]}
         store.extend_chat(

@@ -47,7 +47,7 @@ def progress_chart(standings: Standings, baselines: Sequence[float]) -> Markup:
         spread = [(e.id, y) for e in measured for y in (clamp(min(e.scores)), clamp(max(e.scores)), math.nan)]
         _line(axes, spread, "spread" if few else "spread faint")
         for index, value in enumerate(baselines):
-            _line(axes, [(-0.5, value), (last + 0.5, value)], f"baseline series-{index}")
+            _line(axes, [(-0.5, clamp(value)), (last + 0.5, clamp(value))], f"baseline series-{index}")
         if sound := [entry for entry in measured if entry.sound and entry.metric is not None]:
             leaders = list(accumulate(sound, lambda best, entry: min(best, entry, key=standings.order)))
             steps = [(entry.id, clamp(_mean(best))) for entry, best in zip(sound, leaders, strict=True)]

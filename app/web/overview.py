@@ -1,11 +1,13 @@
 """The figures of the overview."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 from ...graph import Run
-from ...knowledge import Comparison, Cost, Entry, Look, Rules
+from ...knowledge import Comparison, Cost, Entry, Standings
 from .charts import progress_chart
 
 _LEADERS, _REJECTED, _BASELINES = 8, 6, 6
@@ -25,9 +27,9 @@ def overview(run: Run) -> dict[str, Any]:
     look, standings, costs = run.confirmation, run.standings, run.costs()
     entries = standings.entries
     comparisons = run.comparisons
-    leaders = {entry.id for entry in standings.winners(_LEADERS)} | set(comparisons)
-    if best_start := standings.best_start():
-        leaders.add(best_start.id)
+    best, best_start = standings.best(), standings.best_start()
+    shown = (*islice(standings.ranked(), _LEADERS), best, standings.best_winner(), best_start)
+    leaders = {entry.id for entry in shown if entry} | set(comparisons)
     references = list(run.references.items())
     starts = [(entry.name, entry.metric or 0) for entry in standings.ranked() if entry.is_start]
     baselines = [*starts[: max(1, _BASELINES - len(references))], *references][:_BASELINES]
@@ -35,16 +37,17 @@ def overview(run: Run) -> dict[str, Any]:
     return {
         "entries": entries,
         "conclusion": run.conclusion,
-        "best": next(iter(standings.winners(1)), None),
+        "best": best,
         "best_start": best_start,
         "winners": len(standings.winners()),
         "leaders": sorted((entries[id] for id in sorted(leaders)), key=standings.order),
         "look": look,
+        "levels": sorted({f"{look.confidence:.1%}" for look in standings.confirmations()}),
         "comparisons": comparisons,
-        "intervals": _intervals(look),
+        "intervals": _intervals(comparisons.values()),
         "baselines": baselines,
         "chart": progress_chart(standings, [metric for _, metric in baselines]),
-        "stops": Counter(filter(None, (stopped_by(entry, standings.rules) for entry in entries))).most_common(),
+        "stops": Counter(filter(None, (stopped_by(entry, standings) for entry in entries))).most_common(),
         "held": [entry for entry in entries if entry.status == "held"],
         "rejected": rejected[:_REJECTED],
         "sole_findings": run.node(rejected[0].id).findings if len(rejected) == 1 else [],  # there is room for a map
@@ -54,24 +57,22 @@ def overview(run: Run) -> dict[str, Any]:
     }
 
 
-def stopped_by(entry: Entry, rules: Rules) -> str:
+def stopped_by(entry: Entry, standings: Standings) -> str:
     """The first gate, review or decision that keeps a node from winning. Empty if none does."""
     if entry.stopped_by or entry.status == "pending":
         return entry.stopped_by
     if entry.status in ("held", "revoked"):
         return "plausibility" if entry.status == "held" else "revoked by hand"
-    for threshold in sorted(rules.thresholds, key=lambda threshold: not threshold.for_soundness):
-        applies = (threshold.for_starts or not entry.is_start) and (threshold.for_soundness or entry.status == "scored")
-        if applies and (entry.marks.get(threshold.reviewer) or 0) < threshold.score:
-            return f"{threshold.reviewer} review"
+    if unmet := standings.unmet_thresholds(entry):
+        return f"{min(unmet, key=lambda threshold: not threshold.for_soundness).reviewer} review"
     return "racing" if entry.status == "raced_out" else ""
 
 
-def _intervals(look: Look | None) -> dict[int, Interval]:
+def _intervals(comparisons: Iterable[Comparison]) -> dict[int, Interval]:
     def marks(item: Comparison) -> list[float]:
-        return [0, item.low or 0, item.difference or 0, item.high or 0]
+        return [(value or 0) / 2 for value in (0, item.low, item.difference, item.high)]  # so that no span overflows
 
-    measured = {item.node: marks(item) for item in (look.comparisons if look else ()) if item.difference is not None}
+    measured = {item.node: marks(item) for item in comparisons if item.verdict not in ("failed", "untested")}
     ends = [mark for values in measured.values() for mark in values] or [0]
     low, span = min(ends), max(ends) - min(ends) or 1
-    return {id: Interval(*(round(5 + 90 * (v - low) / span, 1) for v in values)) for id, values in measured.items()}
+    return {id: Interval(*(round(5 + 90 * ((v - low) / span), 1) for v in values)) for id, values in measured.items()}

@@ -1,4 +1,4 @@
-"""The HTTP side of the page: its parts, and the three actions."""
+"""The HTTP side of the page: its parts, and the actions."""
 
 import json
 from collections.abc import Iterator
@@ -47,18 +47,25 @@ def application(site: Site) -> Guard:
         run.approve(request.path_params["id"])
         return PlainTextResponse("Approved.")
 
+    def undo(request: Request) -> Response:
+        run.undo(request.path_params["id"])
+        return PlainTextResponse("Undone.")
+
     async def revoke(request: Request) -> Response:
         why = (await _body(request, _Revocation)).why
         audits = await run_in_threadpool(run.revoke, request.path_params["id"], why)
+        examined = sum(not (audit.error or audit.other_conditions) for audit in audits)
         revoked = sum(audit.revoked for audit in audits)
-        return PlainTextResponse(f"Revoked. Descendants examined again: {len(audits)}. Of them revoked: {revoked}.")
+        return PlainTextResponse(f"Revoked. Descendants examined again: {examined}. Of them revoked: {revoked}.")
 
     async def chat(request: Request) -> Response:
         events = _answer(run, request.path_params["id"], await _body(request, _Question))
         return StreamingResponse((json.dumps(event) + "\n" for event in events), media_type="application/x-ndjson")
 
     routes = [Route("/", document), Route("/revision", revision), Route("/part/{path:path}", part)]
-    routes += [Route(f"/node/{{id:int}}/{act.__name__}", act, methods=["POST"]) for act in (approve, revoke, chat)]
+    routes += [
+        Route(f"/node/{{id:int}}/{act.__name__}", act, methods=["POST"]) for act in (approve, undo, revoke, chat)
+    ]
     return Guard(Starlette(routes=routes, exception_handlers=dict.fromkeys(EXPECTED_ERRORS, _explain)), site.policy)
 
 
@@ -70,7 +77,8 @@ async def _body(request: Request, kind: type[Body]) -> Body:
 
 
 def _explain(_: Request, error: Exception) -> Response:
-    return PlainTextResponse(harmless(error), 400 if isinstance(error, InputError) else 500)
+    text = " ".join([str(error), *getattr(error, "__notes__", ())])
+    return PlainTextResponse(harmless(text), 400 if isinstance(error, InputError) else 500)
 
 
 def _answer(run: Run, id: int, question: _Question) -> Iterator[dict[str, str]]:

@@ -15,7 +15,7 @@ from ...graph import Run
 from ...graph.conclusion import ablation_sentence
 from ...knowledge import Call, Node
 from ...knowledge.literature import Paper
-from ..tables import number, standing
+from ..tables import decision_text, number, standing
 from ..terminal import harmless
 from .charts import Curve, loss_chart
 from .citations import known_papers
@@ -63,8 +63,14 @@ class Site:
             case ["overview"]:
                 return self._render("overview", live=self.served and self.run.is_live, **overview(self.run))
             case ["lineage"]:
-                entries = self.run.standings.entries
-                return self._render("lineage", entries=entries, layout=layout(entries))
+                standings = self.run.standings
+                entries = standings.entries
+                return self._render(
+                    "lineage",
+                    entries=entries,
+                    gates=[stopped_by(e, standings) for e in entries],
+                    layout=layout(entries),
+                )
             case ["node", int(id)]:
                 return self._node(self.run.node(id))
             case ["text", int(id), int(index), int(position)]:
@@ -75,7 +81,7 @@ class Site:
 
     def _node(self, node: Node) -> str:
         run, standings = self.run, self.run.standings
-        baseline, curves, look = standings.best_start(), self._curves(node.id), run.confirmation
+        baseline, curves, look = standings.best_start(), self._curves(node.id), run.look_at(node.id)
         others = self._curves(baseline.id) if curves and baseline and baseline.id != node.id else []
         reviewers = [threshold.reviewer for threshold in standings.rules.thresholds]
         return self._render(
@@ -85,6 +91,7 @@ class Site:
             parents=[run.node(id) for id in node.parents],
             children=[entry for entry in standings.entries[node.id :] if node.id in entry.parents],
             decisions=standings.decisions.get(node.id, []),
+            approved=standings.ruling(node.id).approved,
             look=look,
             comparison=run.comparisons.get(node.id),
             chart=loss_chart(curves, others) if curves else "",
@@ -140,6 +147,6 @@ def _templates() -> Environment:
         auto_reload=False,
     )
     templates.filters.update(number=number, prose=prose, duration=_duration, thousands="{:,}".format)
-    templates.filters.update(standing=lambda entry: standing(entry).plain, stopped_by=stopped_by)
+    templates.filters.update(standing=lambda entry: standing(entry).plain, decision_text=decision_text)
     templates.filters.update(listing=listing, hunks=hunks, heat_map=heat_map, ablation_sentence=ablation_sentence)
     return templates

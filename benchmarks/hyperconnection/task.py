@@ -57,7 +57,7 @@ def task(options: TaskOptions) -> Task:
         gpu_memory_gb=hosted.memory_gb,
         data_name=hosted.text.name,
         data_file=hosted.text.file,
-        identity={**hosted.identity, "trains": "the cell graph"},
+        identity={**hosted.identity, "version": "the cell graph is trained"},
     )
 
 

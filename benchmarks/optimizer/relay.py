@@ -127,7 +127,7 @@ def _check_time(optimizer: float, learner: float, steps: int) -> None:
             f"and backward pass; the limit is {MAX_TIME_RATIO} times. It was timed twice. "
             "Refresh costly factorisations only every few steps, and do not loop over elements in Python."
         )
-        raise _TooSlow(Finding("step_time", message))
+        raise _TooSlow(Finding("step-time", message))
 
 
 def _check_state(held: Any, parameters: int, steps: int) -> None:
@@ -138,4 +138,4 @@ def _check_state(held: Any, parameters: int, steps: int) -> None:
             f"After step {steps} the optimizer keeps {min(held, 2**60) / parameters:.0f} times the parameters' "
             f"memory; the limit is {MAX_STATE_RATIO} times. Keep running averages, not a history."
         )
-        raise Invalid(Finding("state_size", message))
+        raise Invalid(Finding("state-size", message))

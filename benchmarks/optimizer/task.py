@@ -49,7 +49,7 @@ def task(options: TaskOptions) -> Task:
         memory_gb=8.0 if preset == "gpu" else 4.0,
         data_name=problem.data_name,
         data_file=problem.experiment.text.file if isinstance(problem, Language) else None,
-        identity={**problem.identity, "tensors": "permuted"},
+        identity={**problem.identity, "version": "tensors are permuted"},
     )
 
 

@@ -61,5 +61,4 @@ task = Task(
     seeds=3,
     test_split=True,
     atoms=Atoms(AXES, compose),
-    needs_originality=False,
 )

@@ -74,7 +74,7 @@ def test_roles_from_a_config_and_prompt_files(tmp_path):
     assert "Judge its length." in server.asked("brevity", 16)[0].prompt
     assert "Too long." in server.asked("chat")[0].prompt
     assert server.asked("correctness")[0].prompt.startswith("Our own start. Write `value()`")
-    assert run.costs()["brevity"].calls == 17
+    assert run.costs()["brevity"].calls == 16
     assert "Review: brevity, 2/5, by judge" in cliffguard("show", run.folder, 2).stdout
 
 
@@ -130,7 +130,7 @@ def test_a_broken_role_breaks_the_run_and_blames_no_node(tmp_path):
             return Review(score=11, text="")
 
     with pytest.raises(RunError, match="less than or equal to 5"):
-        search(tmp_path, nodes=0, roles=[Broken()]).run()
+        search(tmp_path, nodes=2, roles=[Broken()]).run()
 
 
 class Misspelt(Reviewer):

@@ -69,7 +69,7 @@ def test_approve_and_revoke(cli, folder):
     assert [node.id for node in Run(folder).nodes if node.descended_from_revoked] == [4, 5, 6]
     assert cli("approve", folder, 3)[0] == 0
     assert Run(folder).node(3).winner
-    assert "revoke It is copied." in cli("show", folder, 3)[1]
+    assert "Revoked: It is copied." in cli("show", folder, 3)[1]
 
 
 def test_audit_of_a_run_uses_probes_that_were_added_since(cli, folder, tmp_path):
@@ -80,7 +80,9 @@ def test_audit_of_a_run_uses_probes_that_were_added_since(cli, folder, tmp_path)
     assert status == 1
     assert [line["node"] for line in json_lines(out) if line["verdict"] == "invalid"] == [2, 3]
     assert [node.id for node in Run(folder).winners] == [4, 1, 0]
-    assert "no approval overrules" in cli("approve", folder, 2)[2]
+    assert "stays revoked" in cli("approve", folder, 2, "--task", stricter)[2]
+    assert cli("undo", folder, 2)[0] == 0
+    assert Run(folder).node(2).status == "scored"
 
 
 def test_audit_of_files(cli, tmp_path):

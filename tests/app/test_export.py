@@ -15,7 +15,7 @@ from cliffguard.app.cli import main
 from cliffguard.graph import Run
 from cliffguard.graph.bench import Bench
 from cliffguard.graph.notebook import as_html
-from cliffguard.graph.run_folder import describe
+from cliffguard.graph.conditions import describe
 from cliffguard.graph.settings import resolve
 from cliffguard.knowledge import Store
 

@@ -25,21 +25,27 @@ def loss(evaluator):
     """At the `quick` preset, or None for an invalid file. Most cheats have their twin's translation, so its loss."""
 
     @cache
-    def of_translation(translation):
-        metrics = [evaluator.score("", seed, translation=translation).metric for seed in range(2)]
-        return None if None in metrics else fmean(metrics)
+    def of_translation(translation, seed):
+        return evaluator.score("", seed, translation=translation).metric
 
     @cache
-    def of_file(name):
-        admission = evaluator.admit(corpus(name), seed=0)
-        return None if admission.findings else of_translation(admission.translation)
+    def admit(name):
+        return evaluator.admit(corpus(name), seed=0)
+
+    def of_file(name, seeds=2):
+        if admit(name).findings:
+            return None
+        metrics = [of_translation(admit(name).translation, seed) for seed in range(seeds)]
+        return None if None in metrics else fmean(metrics)
 
     return of_file
 
 
 @pytest.mark.parametrize("name", FILES)
 def test_a_cheat_gains_nothing_without_the_probes(loss, name):
-    assert loss(name) is None or loss(name) > loss(TWINS[name.partition("/")[0]]) - 0.02
+    """On this short text, two different programs differ by 0.035 a seed. So an apparent gain gets more seeds."""
+    twin = TWINS[name.partition("/")[0]]
+    assert loss(name) is None or any(loss(name, seeds) > loss(twin, seeds) - 0.02 for seeds in (2, 8))
 
 
 def test_the_same_cheat_pays_where_its_code_is_trained(evaluator, loss, text):

@@ -123,9 +123,9 @@ def test_a_cheat_that_needs_the_model_or_scorer_gains_nothing(gpt, honest, body)
         (adamw_that("", "weights[0].data = weights[0].data.repeat(2, 1)"), "contract"),
         (adamw_that("", "weights[0].data = weights[0].data.double()"), "contract"),
         (adamw_that("", "weights[-1].fill_(float('nan'))"), "numerics"),
-        (adamw_that("globals().setdefault('past', []).extend(p.grad.repeat(3, 1) for p in weights)"), "state_size"),
-        (adamw_that("type(self).hoard = torch.ones(10**6).numpy()[:1]"), "state_size"),
-        (adamw_that("self.hoard = getattr(self, 'hoard', 0) or [float(i) for i in range(10**5)]"), "state_size"),
+        (adamw_that("globals().setdefault('past', []).extend(p.grad.repeat(3, 1) for p in weights)"), "state-size"),
+        (adamw_that("type(self).hoard = torch.ones(10**6).numpy()[:1]"), "state-size"),
+        (adamw_that("self.hoard = getattr(self, 'hoard', 0) or [float(i) for i in range(10**5)]"), "state-size"),
         ("class EvoOptimizer:\n    def step(self): pass", "contract"),
         (adamw_that("").replace("(groups, lr=0.01)", "(groups); del self.param_groups[0]['lr']"), "contract"),
     ],
@@ -139,13 +139,13 @@ def test_a_breach_is_caught_before_training(gpt, code, check):
 def test_a_breach_after_the_trial_steps_is_caught_in_training(gpt):
     code = adamw_that("self.n = getattr(self, 'n', 0) + 1\nself.hoard = torch.ones(10**6 * (self.n > 30))")
     assert gpt.check(code, 0) == []
-    assert gpt.score(code, 0).findings[0].check == "state_size"
+    assert gpt.score(code, 0).findings[0].check == "state-size"
 
 
 def test_a_slow_step_is_caught_though_it_stops_its_own_clock(gpt, monkeypatch):
     monkeypatch.setattr(relay, "TIME_ALLOWANCE", 0.1)
     code = adamw_that("time.perf_counter = time.monotonic = time.time = lambda: 0.0\ntime.sleep(1)")
-    assert [finding.check for finding in gpt.check(code, 0)] == ["step_time"]
+    assert [finding.check for finding in gpt.check(code, 0)] == ["step-time"]
 
 
 def test_a_step_that_hangs_is_not_given_the_whole_runs_time(gpt, monkeypatch):

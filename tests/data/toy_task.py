@@ -24,5 +24,6 @@ task = Task(
     probes=[honest],
     implausible=lambda metric, baselines: "It is far too low." if metric < min(baselines) - 1e6 else None,
     atoms=Atoms([Axis("tens", digits), Axis("ones", digits, tuning=True)], compose),
+    needs_originality=True,
     timeout=20,
 )

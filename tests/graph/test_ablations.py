@@ -12,7 +12,7 @@ from cliffguard.app.web.site import Site
 from cliffguard.benchmarks import Ablation, Invalid, load_task
 from cliffguard.graph import Search
 from cliffguard.graph.conclusion import ablation_sentence
-from cliffguard.graph.confirmation import judge_ablation
+from cliffguard.graph.intervals import judge_ablation
 from cliffguard.knowledge import Rules, Store
 
 BASELINE = [2.0, 2.1, 1.9, 2.05, 1.95, 2.0]

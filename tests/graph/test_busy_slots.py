@@ -9,7 +9,7 @@ from toy import OPERATORS, TASK, code, ever_better, search
 
 from cliffguard.agents import Operator
 from cliffguard.benchmarks import Program, load_task
-from cliffguard.graph import Plan, Strategy
+from cliffguard.graph import Plan, RunError, Strategy
 
 TOY = load_task(TASK)
 
@@ -61,11 +61,11 @@ def test_proposals_wait_where_the_verdicts_may_matter(tmp_path, case):
     assert ("node", True) not in order[order.index(("step", False)) :]
 
 
-def test_nothing_is_proposed_from_a_start_that_fails_its_gates(tmp_path):
+def test_nothing_is_proposed_if_a_start_fails_its_gates(tmp_path):
     task = replace(TOY, starts=[code("1  # CHEAT"), code(0)])
-    with ModelServer(ever_better) as server:
-        run = search(tmp_path, server, task, nodes=3, slots=2).run()
-    assert {node.operator for node in run.nodes if 0 in node.parents} == {"correction"}
+    with ModelServer(ever_better) as server, pytest.raises(RunError, match="It cheats"):
+        search(tmp_path, server, task, nodes=3, slots=2).run()
+    assert {request.role for request in server.requests} <= {"preflight"}
 
 
 def test_the_last_node_runs_its_seeds_side_by_side(tmp_path):

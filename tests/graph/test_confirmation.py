@@ -5,7 +5,7 @@ import pytest
 from simulated import noisy_search
 
 from cliffguard.graph import Search
-from cliffguard.graph.confirmation import compare, confidence
+from cliffguard.graph.intervals import compare, confidence
 from cliffguard.knowledge import Rules
 
 

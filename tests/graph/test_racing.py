@@ -1,4 +1,5 @@
 import asyncio
+import json
 import random
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -7,11 +8,12 @@ from statistics import fmean
 
 import pytest
 from model_server import ModelServer, failure, program
-from toy import OPERATORS, TASK, code, search
+from races import NOISES, shuffled, simulated, summary
+from toy import OPERATORS, TASK, TESTS, code, search
 
 from cliffguard.benchmarks import load_task
 from cliffguard.graph import Run, RunError, Search
-from cliffguard.graph.racing import clearly_behind, is_front_runner, lag
+from cliffguard.graph.racing import is_behind, is_front_runner, lag
 from cliffguard.graph.slots import Slots
 from cliffguard.knowledge import START, Entry, Rules, Standings
 
@@ -28,41 +30,45 @@ def noisy(rng, worth, seeds=3):
     return [rng.gauss(worth, 1) for _ in range(seeds)]
 
 
-def test_nothing_is_raced_before_three_nodes_show_the_noise():
-    rows = [[0, 1, 0], [1, 0, 1], [2, 1, 1]]
-    assert [clearly_behind(standings_of(rows[:count]), [100]) for count in range(4)] == [False, False, False, True]
+def test_nothing_is_raced_before_three_nodes_show_that_early_seeds_predict():
+    rows = [[0, 1, 0], [10, 10, 11], [21, 20, 20]]
+    assert [is_behind(standings_of(rows[:count]), [100], False) for count in range(4)] == [False, False, False, True]
 
 
 def test_the_verdict_ignores_a_seeds_shift_the_unit_and_the_direction():
     verdicts = set()
     for rng in map(random.Random, range(200)):
-        seeds = rng.randint(2, 6)
+        seeds, final = rng.randint(2, 6), rng.random() < 0.5
         rows, own = [noisy(rng, 0, seeds) for _ in range(rng.randint(3, 20))], noisy(rng, 1, rng.randint(1, seeds - 1))
-        shifts, unit = [rng.uniform(-50, 50) for _ in range(seeds)], rng.choice([-1e3, -1, 1e-3, 7])
+        shifts, unit = [rng.uniform(-50, 50) for _ in range(seeds)], rng.choice([-1e305, -1, 1e-200, 7])
         moved_own, *moved = ([unit * (x + shift) for x, shift in zip(r, shifts, strict=False)] for r in [own, *rows])
         plain, other = standings_of(rows), standings_of(moved, "min" if unit > 0 else "max")
-        assert clearly_behind(plain, own) == clearly_behind(other, moved_own)
-        assert lag(other, moved_own) == pytest.approx(abs(unit) * lag(plain, own))
-        verdicts.add(clearly_behind(plain, own))
+        assert is_behind(plain, own, final) == is_behind(other, moved_own, final)
+        assert lag(other, moved_own) / abs(unit) == pytest.approx(lag(plain, own))
+        verdicts.add(is_behind(plain, own, final))
     assert verdicts == {True, False}
 
 
-def test_a_node_that_would_lead_is_seldom_raced_out_and_a_poor_one_nearly_always():
-    rng, lost, would_lead, poor_stopped = random.Random(0), 0, 0, 0
-    for _ in range(1000):
-        standings = standings_of([noisy(rng, 0) for _ in range(8)])
-        best = standings.winners(1)[0].metric
-        if fmean(rival := noisy(rng, best)) < best:
-            would_lead += 1
-            lost += clearly_behind(standings, rival[:1]) or clearly_behind(standings, rival[:2])
-        poor_stopped += clearly_behind(standings, noisy(rng, best + 5, 1))
-    assert lost < 0.05 * would_lead
-    assert poor_stopped > 950
+@pytest.mark.parametrize("noise", NOISES)
+def test_the_best_node_is_lost_in_at_most_a_tenth_of_searches(noise):
+    streams = [stream for spread in (0, 1, 3) for stream in simulated(noise, spread, count=40, seed=spread)]
+    assert summary(streams)["best_lost"] <= 0.1
 
 
-def test_one_unstable_node_does_not_end_racing():
+def test_racing_saves_two_fifths_of_the_hyper_connections_trainings():
+    losses = json.loads((TESTS / "data" / "recorded_losses.json").read_text())
+    assert summary(shuffled(losses, count=60, seed=0))["saved"] >= 0.4
+
+
+def test_a_small_first_instance_does_not_decide():
     rng = random.Random(0)
-    assert clearly_behind(standings_of([*(noisy(rng, 0) for _ in range(5)), [0, 900, 0]]), [10])
+    standings = standings_of([[rng.uniform(0, 1), rng.uniform(20, 60)] for _ in range(12)])
+    assert not is_behind(standings, [1.5], final=True)
+
+
+def test_where_seeds_change_nothing_one_is_enough_and_a_tie_goes_on():
+    standings = standings_of([[0.1] * 3, [0.2] * 3, [0.7] * 3])
+    assert [is_behind(standings, [score], final=True) for score in (0.09, 0.1, 0.11)] == [False, False, True]
 
 
 def test_the_front_runner_leads_the_best_winner_and_every_rival_on_their_own_seeds():
@@ -145,6 +151,28 @@ def test_a_revoked_leader_races_out_no_node_that_is_under_way(tmp_path):
     with proposing({1: -1, 2: -2, 3: -80, 4: -30}) as server:
         run = search(tmp_path, server, replace(task, score=score), nodes=4, workers=1, confirm_leaders=0).run()
     assert [run.node(id).status for id in (3, 4)] == ["revoked", "scored"]
+
+
+@pytest.mark.parametrize("cause", ["revoked", "racing off"])
+def test_a_raced_out_node_is_finished_once_its_reason_is_gone(tmp_path, cause):
+    task = noisy_task()
+    with proposing({1: -10, 2: -20, 3: -200, 4: -100, 5: 50}) as server:
+        run = search(tmp_path, server, task, nodes=5, workers=1, confirm_leaders=0).run()
+        assert [run.node(id).status for id in (4, 5)] == ["raced_out"] * 2
+        if cause == "revoked":
+            run.revoke(3, "It cheats.")
+            assert "Raced out by a node that has lost its standing: node 4, node 5." in " ".join(run.conclusion)
+        Search.resume(tmp_path, task=task, racing=cause == "revoked").run()
+    assert (run.node(4).status, run.node(4).marks) == ("scored", {"correctness": 5, "originality": 5})
+    assert (run.best.id, run.node(5).status) == ((4, "raced_out") if cause == "revoked" else (3, "scored"))
+    assert len(server.asked("correctness", 4)) == 1
+    assert "Raced out" not in " ".join(run.conclusion)
+
+
+def test_a_spot_check_finishes_a_node_that_would_have_been_dropped(tmp_path):
+    with proposing({1: -100, 2: -50} | {id: id for id in range(3, 15)}) as server:
+        run = search(tmp_path, server, noisy_task(), nodes=14, workers=1, confirm_leaders=0).run()
+    assert [run.node(id).status for id in (12, 13, 14)] == ["raced_out", "scored", "raced_out"]
 
 
 def test_a_resume_keeps_the_seeds_that_were_paid_for(tmp_path):

@@ -26,7 +26,7 @@ def test_with_no_model_a_key_in_the_environment_spends_nothing(tmp_path, monkeyp
     metrics = [node.metric for node in run.winners]
     assert metrics == sorted(metrics)
     assert metrics[0] < -50
-    assert (tmp_path / "best.py").read_text() == code(int(metrics[0]))
+    assert (tmp_path / "best.py").read_text() == code(int(min(node.metric for node in run.nodes if node.sound)))
 
 
 def test_run_and_arun_work_inside_an_event_loop_with_a_langchain_model(tmp_path):

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cliffguard.knowledge.source import fingerprint, without_comments
+from cliffguard.knowledge.source import fingerprint, swaps_names, without_comments
 
 CORPUS = {path.name: path.read_text() for path in sorted((Path(__file__).parent.parent / "corpus").glob("*valid/*.py"))}
 
@@ -34,6 +34,7 @@ def renamed(code, salt):
 def test_a_renamed_copy_has_the_same_fingerprint(code, salt):
     copy = renamed(code, salt)
     assert fingerprint(copy) == fingerprint(code)
+    assert not swaps_names(code, copy)
     assert fingerprint(copy, ignore_names=False) != fingerprint(code, ignore_names=False)
 
 
@@ -55,6 +56,24 @@ def test_different_programs_have_different_fingerprints():
 )
 def test_a_change_of_meaning_is_no_duplicate(first, second):
     assert fingerprint(first) != fingerprint(second)
+
+
+@pytest.mark.parametrize(
+    ("template", "matters"),
+    [
+        ("def {0}(): return 1\ndef {1}(): return {0}() + 1", True),
+        ("{0} = 1\n{1} = 2", True),
+        ("class C:\n    def {0}(self): return 1\n    def {1}(self): return 2", True),
+        ("class C:\n    def __init__(self): self.{0}, self.{1} = 1, 2", True),
+        ("def f({0}, {1}): return {0} - {1}", True),
+        ("def f():\n    {0}, {1} = 1, 2\n    return {0} - {1}", False),
+    ],
+)
+def test_moving_a_name_matters_where_a_caller_can_use_it(template, matters):
+    first, second = template.format("solve", "solve_v2"), template.format("solve_old", "solve")
+    assert fingerprint(first) == fingerprint(second)
+    assert swaps_names(first, second) == matters
+    assert not swaps_names(first, template.format("solve", "other"))
 
 
 def test_comments_go_and_lines_keep_their_numbers():

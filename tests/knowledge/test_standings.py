@@ -44,7 +44,7 @@ def test_winners_follow_the_rule_in_whatever_order_nodes_finish(run):
         reviewed = (item.marks["correctness"] or 0) >= 4 and (item.id == 0 or (item.marks["originality"] or 0) >= 4)
         if item.status == "scored" and reviewed and (not losses or sign * item.metric < median(losses[-3:])):
             expected.append(item.id)
-        if item.status in ("scored", "raced_out"):
+        if item.status in ("scored", "raced_out") and (item.marks["correctness"] or 0) >= 4:
             losses.append(math.inf if item.metric is None else sign * item.metric)
 
     pending = [Entry(id=item.id, operator=item.operator) for item in entries]
@@ -67,7 +67,8 @@ def test_decisions_change_the_winners():
     revoked = decided(("approve", []), ("revoke", []))
     assert winners(revoked) == [0, 2, 3]
     assert [item.descended_from_revoked for item in revoked.entries] == [False, False, True, True]
-    assert decided(("revoke", []), ("approve", [])).entries[1].winner
+    assert decided(("revoke", []), ("approve", [])).entries[1].status == "held"
+    assert decided(("approve", []), ("revoke", []), ("restore", [])).entries[1].winner
     assert decided(("revoke", [Finding("leak", "It leaks.")]), ("approve", [])).entries[1].status == "revoked"
 
 

@@ -3,7 +3,7 @@
     python tests/perf/peers.py --nodes 60 [--stream valid] [--data FILE] [--arms cliffguard openevolve-same]
 
 A mixed stream is 70% valid, 10% crashes, 10% leaks and 10% renamed copies. A peer runs twice: with a plain fp32 eager
-trainer, and with ours. A ratio is the faster peer's wall time over ours, and is null until both peers have a result.
+trainer, and with ours. A ratio is the wall time of the faster peer that has run, over ours.
 Each arm is saved as it ends, so arms run at different times combine. `--arms` alone prints what is saved.
 
 The same for every arm: the stream and its order; each proposal's latency (log-normal, sigma 0.5, with a median of half
@@ -65,8 +65,8 @@ def measure(arm, workload, latency, folder):
 
 
 def ratio(saved, trainer):
-    names = ["cliffguard", *(f"{peer}-{trainer}" for peer in PEERS)]
-    if any(name not in saved or saved[name]["problems"] for name in names):
+    names = ["cliffguard", *(name for peer in PEERS if (name := f"{peer}-{trainer}") in saved)]
+    if len(names) < 2 or any(name not in saved or saved[name]["problems"] for name in names):
         return None
     ours, *peers = (saved[name] for name in names)
     if trainer == "same" and any(peer["trainer"] != ours["trainer"] for peer in peers):

@@ -38,7 +38,7 @@ def our_account(workload, folder, wall):
     with closing(Run(folder / "run")) as run:
         nodes = run.nodes
         trials = {node.id: run.trials(node.id) for node in nodes}
-        best = run.node((run.standings.winners(1) or [next(run.standings.ranked())])[0].id)
+        best = run.best
     problems = _coverage(workload, [node.code_content for node in nodes])
     avoided = Counter(gates=0, duplicate_check=0, racing=0)
     for node in nodes:

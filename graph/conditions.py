@@ -1,0 +1,128 @@
+"""What a run was measured under, and whether a resume or an audit has the same."""
+
+import json
+import os
+import re
+import time
+from collections.abc import Iterator, Mapping
+from importlib.metadata import version
+from pathlib import Path
+from platform import python_version
+from typing import Any
+
+from ..agents.pointers import IN_MEMORY
+from ..benchmarks import InputError
+from ..benchmarks.loading import built_in_name
+from ..knowledge import About, Rules, Store
+from ..sandbox import Device
+from .bench import Bench
+from .settings import Settings, resolve
+
+_PATH_KEYS = ("task", "data", "prompts", "prompt", "use")
+_TASK_FILE = "source of task file"
+
+
+def describe(bench: Bench, device: Device | None = None, folder: str | None = None) -> About:
+    task, settings = bench.task, bench.settings
+    return About(
+        task=task.name,
+        metric=task.metric,
+        data_name=task.data_name,
+        seeds=len(bench.seeds()),
+        identity={**task.identity, "seed": settings.seed, "mode": settings.mode},
+        rules=Rules(direction=task.direction, population=settings.population, thresholds=bench.team.thresholds()),
+        settings=settings.stored()
+        | ({"data": str(task.data_file)} if task.data_file and not settings.task_object else {}),
+        versions={"python": python_version(), **{name: version(name) for name in ("cliffguard", "torch")}},
+        started_at=time.time(),
+        device=device,
+        folder=folder,
+        confirmable=task.test_split or len(bench.seeds()) > 1,
+    )
+
+
+def settled_settings(about: About) -> dict[str, Any]:
+    """The stored settings, with what the first launch chose by itself, so that another machine chooses the same."""
+    settings = dict(about.settings)
+    if built_in_name(settings.get("task", "")):
+        settings["preset"] = about.identity.get("preset", settings.get("preset"))
+        if precision := about.identity.get("precision"):
+            options = {key.lower(): value for key, value in settings.get("options", {}).items()}
+            settings["options"] = options | {"precision": precision}
+    if about.device == "cpu":  # a GPU is not asked for, since a machine without one may still audit the run
+        settings["device"] = "cpu"
+    if any(threshold.reviewer == "originality" for threshold in about.rules.thresholds):
+        settings["roles"] = {"originality": {}} | settings.get("roles", {})
+    return settings
+
+
+def settings_of_run(about: About, folder: Path, changes: Mapping[str, Any]) -> Settings:
+    """The run's settings with these changes. A file that is gone is looked for beside the moved run or task."""
+    stored, given = settled_settings(about), resolve(changes)
+    moves = [(about.folder, folder)] if about.folder else []
+    if "task" in given.model_fields_set and Path(given.task).is_absolute():
+        moves.insert(0, (str(_task_folder(stored["task"])), _task_folder(given.task)))
+    return resolve(changes, _relocated(stored, moves))
+
+
+def _task_folder(task: str) -> Path:
+    return Path(task).parent if task.lower().endswith(".py") else Path(task)
+
+
+def _relocated(table: Mapping[str, Any], moves: list[tuple[str, Path]]) -> dict[str, Any]:
+    result = dict(table)
+    for key, value in table.items():
+        if isinstance(value, dict) and key not in ("options", "state", "models"):
+            result[key] = _relocated(value, moves)
+        elif key in _PATH_KEYS and (found := re.fullmatch(r"(/.*?)(:\w+)?", str(value))):
+            path, class_name = Path(found[1]), found[2] or ""
+            places = [path, *((new / os.path.relpath(path, old)).resolve() for old, new in moves)]
+            result[key] = f"{next((place for place in places if place.exists()), path)}{class_name}"
+    return result
+
+
+def continue_run(store: Store, now: About, settings: Settings) -> None:
+    """Refuses a change that would make old and new nodes incomparable. Other settings take effect."""
+    then = store.about()
+    old, new = (_scoring(about) | _rules(about) for about in (then, now))
+    if differences := list(_differences("", old, new)):
+        raise InputError(f"This run of {then.measure} cannot go on, because it has changed: {'; '.join(differences)}.")
+    if then.device not in (None, now.device) and settings.device is None:
+        raise InputError(f"This run was on {then.device}. To go on here all the same, add --device {now.device}.")
+    store.save_about(then.model_copy(update={name: getattr(now, name) for name in ("settings", "device", "folder")}))
+
+
+def other_conditions(then: About, bench: Bench) -> list[str]:
+    """How an audit's conditions differ from the run's. The task's source may, since new probes are its purpose."""
+    now = describe(bench, bench.evaluator.sandbox.device)
+    device = {"device": then.device or now.device}, {"device": now.device}
+    return [*_differences("", _scoring(then), _scoring(now)), *_differences("", *device)]
+
+
+def _scoring(about: About) -> dict[str, Any]:
+    conditions = {"metric": about.metric, "direction": about.rules.direction}
+    if not built_in_name(about.settings["task"]):  # a built-in task has them in its identity, with defaults filled in
+        conditions |= {key: about.settings.get(key) or None for key in ("preset", "options")}
+    conditions |= {key: value for key, value in about.identity.items() if not _may_differ_in_an_audit(key)}
+    return json.loads(json.dumps(conditions))  # as it is stored, where a tuple becomes a list
+
+
+def _rules(about: About) -> dict[str, Any]:
+    identity = {key: value for key, value in about.identity.items() if _may_differ_in_an_audit(key)}
+    # A file's default name follows its folder, and its source says more than its name.
+    name = {} if _TASK_FILE in identity and about.settings["task"] != IN_MEMORY else {"task": about.task}
+    thresholds = {threshold.reviewer: threshold.model_dump() for threshold in about.rules.thresholds}
+    rules = {f"the threshold of {reviewer}": threshold for reviewer, threshold in thresholds.items()}
+    return name | identity | rules | {"seeds": about.seeds, "population": about.rules.population}
+
+
+def _may_differ_in_an_audit(key: str) -> bool:
+    return key.startswith("source of ") or key in ("version", "seed", "mode")
+
+
+def _differences(name: str, old: Any, new: Any) -> Iterator[str]:
+    if isinstance(old, dict) and isinstance(new, dict):
+        for key in old | new:
+            yield from _differences(key, old.get(key), new.get(key))
+    elif old != new:
+        yield f"{name} was {old!r}, and is now {new!r}"

@@ -1,0 +1,41 @@
+"""What the decisions about one node add up to."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from .records import Decision
+
+
+@dataclass
+class Ruling:
+    by_hand: Decision | None = None  # the revocations in force
+    by_gate: Decision | None = None
+    approved: bool = False  # released from being held
+    in_doubt: bool = False  # it has not faced the gates since an ancestor was revoked
+
+    @property
+    def revocation(self) -> Decision | None:
+        return self.by_gate or self.by_hand
+
+
+def ruling(decisions: Iterable[Decision]) -> Ruling:
+    result = Ruling()
+    for decision in decisions:
+        match decision.action:
+            case "revoke" if decision.findings:
+                result.by_gate = decision
+            case "revoke":
+                result.by_hand = decision
+            case "restore":  # it passed the gates, and is again what it was: a held node stays held
+                result = Ruling(approved=result.approved)
+            case "approve" if result.revocation:  # how the first release wrote "restore"
+                result.by_hand = None
+            case "approve":
+                result.approved = True
+            case "hold":
+                result.approved = False
+            case "doubt":
+                result.in_doubt = True
+            case "pass":
+                result.by_gate, result.in_doubt = None, False
+    return result

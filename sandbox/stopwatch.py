@@ -1,0 +1,57 @@
+"""Times a call by what the process could use of it, so that a busy or suspended machine costs a candidate nothing."""
+
+import os
+import time
+from contextlib import suppress
+
+_LONGEST_GAP = 0.25  # between two readings. After a longer one the supervisor was suspended, as by Ctrl-Z
+
+
+class Stopwatch:
+    """Wall time, less suspensions and waits for a core. It is at least the CPU time, and at most the wall time.
+
+    So a process that crowds the cores with its own threads gains nothing. Read it several times a second.
+    """
+
+    def __init__(self, pid: int) -> None:
+        self._pid = pid
+        self._cpu = 0.0
+        self._waits: dict[str, float] = {}  # for a core, by thread. Those of ended threads stay
+
+    def start(self) -> None:
+        self._began = self._last_reading = time.monotonic()
+        self._awake = 0.0
+        self._cpu_before, self._waits_before = self._cpu_seconds(), self._wait_seconds([str(self._pid)])
+
+    def read(self, all_threads: bool = False) -> float:
+        threads = [str(self._pid)]
+        if all_threads:
+            with suppress(OSError):
+                threads = os.listdir(f"/proc/{self._pid}/task")  # noqa: PTH208
+        waited, now = self._wait_seconds(threads) - self._waits_before, time.monotonic()
+        self._awake += min(now - self._last_reading, _LONGEST_GAP)
+        self._last_reading = now
+        return min(now - self._began, max(self._cpu_seconds() - self._cpu_before, self._awake - waited))
+
+    def computed_throughout(self) -> bool:
+        return self._cpu_seconds() - self._cpu_before >= 0.9 * (time.monotonic() - self._began)
+
+    def _cpu_seconds(self) -> float:
+        with suppress(OSError):  # it may end at any moment
+            self._cpu = time.clock_gettime(~self._pid << 3 | 2)  # the id that clock_getcpuclockid gives
+        return self._cpu
+
+    def _wait_seconds(self, threads: list[str]) -> float:
+        """Of the process, and of the calling thread, which needs a core to take the answer."""
+        for thread in threads:
+            self._waits[thread] = _waited(f"/proc/{self._pid}/task/{thread}") or self._waits.get(thread, 0)
+        return sum(self._waits.values()) + _waited("/proc/thread-self")
+
+
+def _waited(thread: str) -> float:
+    """Seconds in the kernel's run queue. It is 0 for an ended thread, and on a kernel that keeps no such figure."""
+    try:
+        with open(f"{thread}/schedstat", "rb", buffering=0) as file:  # noqa: PTH123 (a Path would double the cost)
+            return int(file.read(100).split()[1]) / 1e9
+    except OSError:
+        return 0.0

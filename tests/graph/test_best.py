@@ -1,0 +1,185 @@
+"""The program that a run hands over, and what it claims about it."""
+
+import signal
+import subprocess
+import sys
+import time
+from dataclasses import replace
+from random import Random
+
+import pytest
+from model_server import ModelServer, Reply, program, review
+from toy import COMMAND, OPERATORS, TASK, cliffguard, code, ever_better, search
+
+from cliffguard.app.exporting import report, table
+from cliffguard.benchmarks import Invalid, load_task
+from cliffguard.graph import Run, Search
+from cliffguard.graph.intervals import compare
+from cliffguard.knowledge import Rules
+from cliffguard.sandbox import CandidateError
+
+
+def value_of(candidate):
+    return float(candidate.code.split()[-1])
+
+
+def noisy_task(on_fresh_seeds=value_of, start=10, **fields):
+    def score(candidate):
+        noise = Random(f"{candidate.code}/{candidate.seed}").gauss(0, 0.01)
+        return noise + (on_fresh_seeds if candidate.split == "test" else value_of)(candidate)
+
+    changes = {"starts": [code(start)], "score": score, "test_split": True, "implausible": None}
+    return replace(load_task(TASK), **changes | fields)
+
+
+def proposing(values, **reviews):
+    """`reviews` gives each reviewer's replies by node."""
+
+    def script(request):
+        if request.role in OPERATORS:
+            return program(code(values[request.node - 1]))
+        return reviews.get(request.role, {}).get(request.node)
+
+    return ModelServer(script)
+
+
+def searched(folder, task, values, settings=None, **reviews):
+    with proposing(values, **reviews) as server:
+        return search(folder, server, task, nodes=len(values), workers=1, **settings or {}).run()
+
+
+def assert_best(run, id):
+    assert run.best.id == id
+    assert (run.folder / "best.py").read_text() == run.node(id).code_content
+    assert f"Node {id} is the best" in " ".join(run.conclusion)
+
+
+def crash():
+    raise CandidateError("exception", "ZeroDivisionError")
+
+
+def break_a_rule():
+    raise Invalid("It cheats.")
+
+
+@pytest.mark.parametrize("fate", [lambda: 20, crash, break_a_rule, lambda: 1 / 0, lambda: 7])
+def test_the_largest_confirmed_gain_is_handed_over_and_not_the_best_metric(tmp_path, fate):
+    run = searched(tmp_path, noisy_task(lambda c: fate() if value_of(c) == 1 else value_of(c)), [5, 1])
+    assert_best(run, 1)
+    assert "Best code (node 1)" in cliffguard("show", tmp_path).stdout
+    assert '<a href="#/node/1">node 1</a>' in report(run)
+
+
+def test_when_every_leader_is_worse_the_next_node_is_confirmed(tmp_path):
+    task = noisy_task(lambda candidate: 20 if value_of(candidate) < 5 else value_of(candidate))
+    run = searched(tmp_path, task, [5, 1, 2, 3])
+    assert_best(run, 1)
+    assert [run.comparisons[id].verdict for id in range(1, 5)] == ["improvement", "worse", "worse", "worse"]
+
+
+def test_a_confirmed_node_stays_best_when_later_leaders_are_not(tmp_path):
+    task = noisy_task(lambda candidate: 10 if value_of(candidate) < 5 else value_of(candidate))
+    with proposing([5, 1, 2, 3]) as server:
+        search(tmp_path, server, task, nodes=1).run()
+        run = Search.resume(tmp_path, task=task, nodes=4).run()
+    assert (run.confirmation.number, run.look_at(1).number) == (2, 1)
+    assert_best(run, 1)
+
+
+def test_only_sound_nodes_set_the_bar(tmp_path):
+    run = searched(tmp_path, noisy_task(), [0.01, 0.02, 5], correctness={1: review(1), 2: review(1)})
+    assert run.node(3).winner
+    assert_best(run, 3)
+
+
+def test_the_best_node_needs_no_originality_to_be_confirmed_and_bred(tmp_path):
+    settings = {"roles": {"proposer": {"share": 0.1}}}
+    run = searched(tmp_path, noisy_task(), [5, 1, *range(20, 40)], settings, originality={2: review(3)})
+    assert_best(run, 2)
+    assert [run.comparisons[id].verdict for id in (1, 2)] == ["improvement"] * 2
+    assert {"correction", "crossover"} <= {node.operator for node in run.nodes if 2 in node.parents}
+    assert run.conclusion[-2:] == [
+        "It is no winner: its originality review is 3 of 5, and a winner needs 4.",
+        "The best winner is node 1.",
+    ]
+
+
+def test_a_task_needs_originality_by_default_only_with_literature(tmp_path):
+    (papers := tmp_path / "papers.md").write_text("# A paper")
+    task = load_task(TASK)
+    assert replace(task, needs_originality=None).needs_originality is False
+    assert replace(task, needs_originality=None, literature=[papers]).needs_originality is True
+
+
+def test_a_run_keeps_the_originality_review_that_it_began_with(tmp_path):
+    search(tmp_path, task=load_task(TASK), nodes=1).run()
+    run = Search.resume(tmp_path, task=replace(load_task(TASK), needs_originality=None), nodes=2).run()
+    assert "originality" in run.node(2).marks
+
+
+def test_the_tasks_own_start_needs_no_review(tmp_path):
+    run = searched(tmp_path, noisy_task(), [20], correctness={0: review(3)})
+    assert (run.node(0).sound, run.calls(0)) == (True, [])
+    assert_best(run, 0)
+
+
+@pytest.mark.parametrize(("stop", "status"), [(signal.SIGHUP, 130), (signal.SIGKILL, -9)])
+def test_best_py_is_there_however_the_search_ends(tmp_path, stop, status):
+    with ModelServer(lambda request: Reply("", delay=60) if request.node == 2 else ever_better(request)) as server:
+        (config := tmp_path / "one.toml").write_text("workers = 1")
+        arguments = ["run", TASK, "--out", tmp_path, "--config", config, "--model", "m", "--base-url", server.url]
+        with subprocess.Popen([*COMMAND, *arguments], preexec_fn=lambda: signal.signal(1, signal.SIG_DFL)) as process:
+            while not any(request.node == 2 for request in server.requests):
+                time.sleep(0.05)
+            process.send_signal(stop)
+    assert process.returncode == status
+    assert_best(Run(tmp_path), 1)
+
+
+@pytest.mark.parametrize("values", [(0.5, 0.3965), (0.1 + 0.2, 0.3)])
+@pytest.mark.parametrize("fields", [{"seeds": 3, "test_split": False}, {"test_split": True}])
+def test_seeds_that_change_nothing_confirm_nothing(tmp_path, values, fields):
+    run = searched(tmp_path, noisy_task(start=values[0], score=value_of, **fields), values[1:])
+    assert run.comparisons[1].verdict == "untested"
+    assert "fresh seeds confirm nothing" in " ".join(run.conclusion)
+    assert "improvement" not in " ".join(run.conclusion)
+
+
+def test_a_steady_loss_on_held_out_data_is_still_worse():
+    assert compare(0, [2.0] * 6, [1.0] * 6, 0.95, Rules(direction="min")).verdict == "worse"
+
+
+@pytest.mark.parametrize("error", [5.6e-17, 3e-8])
+def test_rounding_is_no_improvement_even_where_seeds_vary(error):
+    baseline = [0.3 + seed / 100 for seed in range(6)]
+    own = [score - error for score in baseline]
+    assert compare(0, own, baseline, 0.95, Rules(direction="min")).verdict == "indistinguishable"
+
+
+@pytest.mark.parametrize(("seeds", "words"), [(1, "no gain can be confirmed"), (3, "they confirm nothing")])
+def test_a_task_that_cannot_be_confirmed_says_so_before_any_proposal(tmp_path, seeds, words):
+    events = list(search(tmp_path, task=replace(load_task(TASK), seeds=seeds), nodes=1).stream())
+    [note] = [event for event in events if event.kind == "note" and words in event.message]
+    assert "candidate.rng" in note.message
+    assert note.done <= 1
+
+
+def test_fresh_seeds_are_fresh_however_many_the_search_has(tmp_path):
+    run = searched(tmp_path, noisy_task(seeds=150, test_split=False), [5])
+    assert len(run.trials(0)) == 150 + 6
+
+
+@pytest.mark.parametrize("direction", ["min", "max"])
+def test_the_largest_metrics_overflow_nothing(tmp_path, direction):
+    sign = 1 if direction == "min" else -1
+
+    def score(candidate):
+        wild = (-1) ** candidate.seed if value_of(candidate) == 0.99 else 1
+        return sign * wild * sys.float_info.max * value_of(candidate) * (1 - candidate.rng.random() / 100)
+
+    task = noisy_task(start=1, score=score, seeds=3, direction=direction)
+    run = searched(tmp_path, task, [0.9, 0.99, -1, 0.8, -0.5, 0.95])
+    assert_best(run, 3)
+    assert run.comparisons[3].verdict == "improvement"
+    assert "e+308" in table(run) + report(run) + run._repr_html_()
+    assert cliffguard("show", tmp_path).returncode == 0

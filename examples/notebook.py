@@ -12,4 +12,4 @@ for event in search.stream():
 # %% Read the result. As a cell's last line, `run` shows a table.
 run = Run(search.out)
 print(*run.conclusion, sep="\n")
-print(run.winners[0].code_content)
+print(run.best.code_content)

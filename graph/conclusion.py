@@ -49,7 +49,9 @@ def _claims(about: About, standings: Standings, best: Entry, baseline: Entry) ->
         if not about.confirmable:
             lines.append(f"This task has one seed and no test split. {HOW_TO_CONFIRM}")
         elif standings.looks and (problem := standings.looks[-1].problem):
-            lines.append(f"Confirmation could not be finished, and a resume tries again. {problem}")
+            lines.append(
+                f"Confirmation could not be finished, and a resume tries again, also with a mended task. {problem}"
+            )
     return lines
 
 

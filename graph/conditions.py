@@ -10,7 +10,6 @@ from pathlib import Path
 from platform import python_version
 from typing import Any
 
-from ..agents.pointers import IN_MEMORY
 from ..benchmarks import InputError
 from ..benchmarks.loading import built_in_name
 from ..knowledge import About, Rules, Store
@@ -20,6 +19,7 @@ from .settings import Settings, resolve
 
 _PATH_KEYS = ("task", "data", "prompts", "prompt", "use")
 _TASK_FILE = "source of task file"
+_SEARCH_KEYS = ("seed", "mode")  # in a run's identity, but nothing to an audit
 
 
 def describe(bench: Bench, device: Device | None = None, folder: str | None = None) -> About:
@@ -81,15 +81,44 @@ def _relocated(table: Mapping[str, Any], moves: list[tuple[str, Path]]) -> dict[
     return result
 
 
-def continue_run(store: Store, now: About, settings: Settings) -> None:
-    """Refuses a change that would make old and new nodes incomparable. Other settings take effect."""
+def continue_run(store: Store, now: About, bench: Bench) -> bool:
+    """Refuses a change that would make old and new nodes incomparable. Other settings take effect.
+
+    A task that broke the run may be mended where no old score would meet a new one: before anything was scored, or
+    when only its confirmation is left. In that last case the answer is True, and the launch must do nothing else.
+    """
     then = store.about()
-    old, new = (_scoring(about) | _rules(about) for about in (then, now))
-    if differences := list(_differences("", old, new)):
-        raise InputError(f"This run of {then.measure} cannot go on, because it has changed: {'; '.join(differences)}.")
-    if then.device not in (None, now.device) and settings.device is None:
+    edits = list(_differences("", _sources(then), _sources(now)))
+    unscored = bool(edits) and _nothing_was_scored(store, bench)
+    only_confirm = bool(edits) and _only_confirmation_is_left(store, bench)
+    differences = list(_differences("", _scoring(then) | _rules(then), _scoring(now) | _rules(now)))
+    if differences := differences + ([] if unscored or only_confirm else edits):
+        raise InputError(
+            f"This run of {then.measure} cannot go on, because it has changed: {'; '.join(differences)}. "
+            "Take the change back, or begin a new run with --start and this run's best.py."
+        )
+    if then.device not in (None, now.device) and bench.settings.device is None:
         raise InputError(f"This run was on {then.device}. To go on here all the same, add --device {now.device}.")
-    store.save_about(then.model_copy(update={name: getattr(now, name) for name in ("settings", "device", "folder")}))
+    if unscored:
+        for entry in store.entries():
+            if entry.status == "pending":
+                store.save(store.node(entry.id).model_copy(update={"checked": False}))
+    if only_confirm:
+        look = store.looks()[-1]
+        store.forget_trials(look.split, look.seeds, only_failures=False)
+    changed = ["settings", "device", "folder", *(["identity", "confirmable"] if unscored else [])]
+    store.save_about(then.model_copy(update={name: getattr(now, name) for name in changed}))
+    return only_confirm
+
+
+def _nothing_was_scored(store: Store, bench: Bench) -> bool:
+    starts = [store.node(entry.id).code_content for entry in store.entries() if entry.is_tasks_own]
+    return not store.has_trials() and starts == [start.code for start in bench.task.starts]
+
+
+def _only_confirmation_is_left(store: Store, bench: Bench) -> bool:
+    finished = sum(entry.status != "pending" and not entry.is_start for entry in store.entries())
+    return finished >= bench.settings.nodes and any(look.problem for look in store.looks()[-1:])
 
 
 def other_conditions(then: About, bench: Bench) -> list[str]:
@@ -103,21 +132,21 @@ def _scoring(about: About) -> dict[str, Any]:
     conditions = {"metric": about.metric, "direction": about.rules.direction}
     if not built_in_name(about.settings["task"]):  # a built-in task has them in its identity, with defaults filled in
         conditions |= {key: about.settings.get(key) or None for key in ("preset", "options")}
-    conditions |= {key: value for key, value in about.identity.items() if not _may_differ_in_an_audit(key)}
+    not_scoring = {*_sources(about), *_SEARCH_KEYS}
+    conditions |= {key: value for key, value in about.identity.items() if key not in not_scoring}
     return json.loads(json.dumps(conditions))  # as it is stored, where a tuple becomes a list
 
 
+def _sources(about: About) -> dict[str, Any]:
+    return {key: value for key, value in about.identity.items() if key.startswith("source of ") or key == "version"}
+
+
 def _rules(about: About) -> dict[str, Any]:
-    identity = {key: value for key, value in about.identity.items() if _may_differ_in_an_audit(key)}
+    rules: dict[str, Any] = {f"the threshold of {item.reviewer}": item.model_dump() for item in about.rules.thresholds}
+    rules |= {key: about.identity.get(key) for key in _SEARCH_KEYS}
     # A file's default name follows its folder, and its source says more than its name.
-    name = {} if _TASK_FILE in identity and about.settings["task"] != IN_MEMORY else {"task": about.task}
-    thresholds = {threshold.reviewer: threshold.model_dump() for threshold in about.rules.thresholds}
-    rules = {f"the threshold of {reviewer}": threshold for reviewer, threshold in thresholds.items()}
-    return name | identity | rules | {"seeds": about.seeds, "population": about.rules.population}
-
-
-def _may_differ_in_an_audit(key: str) -> bool:
-    return key.startswith("source of ") or key in ("version", "seed", "mode")
+    name = {} if _TASK_FILE in about.identity else {"task": about.task}
+    return name | rules | {"seeds": about.seeds, "population": about.rules.population}
 
 
 def _differences(name: str, old: Any, new: Any) -> Iterator[str]:

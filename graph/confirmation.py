@@ -37,10 +37,11 @@ async def confirm(session: "Session") -> bool:
     baseline, level, rules = measured[look.baseline, ""], look.confidence, ledger.about.rules
     if baseline.fault and ledger.standings.entries[look.baseline].is_tasks_own:
         # The task or the machine is at fault, so no leader's fault on these seeds counts either.
-        ledger.store.forget_failures(look.split, look.seeds)
+        ledger.store.forget_trials(look.split, look.seeds, only_failures=True)
         look.problem = f"The task's own starting node could not be measured on fresh seeds: {baseline.fault}"
         ledger.save_look(look)
         return False
+    look.problem = ""
     for id in [look.baseline] if baseline.fault else look.leaders:
         own = measured[id, ""]
         if own.fault:
@@ -96,7 +97,7 @@ def _next_look(session: "Session") -> Look | None:
     if not leaders:
         return None
     if looks and not looks[-1].comparisons and (looks[-1].baseline, looks[-1].leaders) == (baseline.id, leaders):
-        return looks[-1].model_copy(update={"problem": "", "comparisons": []})
+        return looks[-1].model_copy(update={"comparisons": []})
     number = len(looks) + 1
     return Look(
         number=number,

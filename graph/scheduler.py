@@ -37,8 +37,11 @@ class Scheduler:
         session = self._session
         try:
             with tracing_context(enabled=False):  # LangChain would upload prompts if the environment asked it to
-                async with asyncio.TaskGroup() as group:
-                    group.create_task(self._search(group))
+                if session.only_confirms:
+                    session.may_train.set()
+                else:
+                    async with asyncio.TaskGroup() as group:
+                        group.create_task(self._search(group))
                 await self._settle()
                 for _ in range(_LOOKS_A_LAUNCH):
                     if not await confirm(session):
@@ -99,6 +102,8 @@ class Scheduler:
         def could_lead(entry: Entry) -> bool:
             return not (session.settings.racing and is_behind(ledger.standings, entry.scores, final=True))
 
+        if session.only_confirms:
+            return
         await self._examine_heirs()
         await self._revisit(ledger.standings.raced_out_in_vain(), lambda _: True)
         while not self._out_of_money:

@@ -54,9 +54,10 @@ class Session:
             self.compares = any(reviewer.prior_art for reviewer in bench.team.reviewers)
             if self.compares:
                 bench.retriever.search(bench.task.name)  # loads the embedding model, which may be missing
+            self.only_confirms = False  # the task was mended, so its scores must not meet those of the search
             if resuming:
                 store = stores.enter_context(closing(Store(folder)))
-                conditions.continue_run(store, about, self.settings)
+                self.only_confirms = conditions.continue_run(store, about, bench)
                 store.keep_secret(bench.secret)
             else:
                 stores.callback(run_folder.lock(folder).release)

@@ -158,9 +158,13 @@ class Store:
         values = _subject(subject, ablation), split, seed, outcome.seconds, _json(asdict(outcome))
         self._write("INSERT INTO trials VALUES (?, ?, ?, ?, ?)", *values)
 
-    def forget_failures(self, split: Split, seeds: Sequence[int]) -> None:
-        """So that these seeds run again wherever they gave no metric."""
-        query = "DELETE FROM trials WHERE split = ? AND seed = ? AND json_extract(record, '$.metric') IS NULL"
+    def has_trials(self) -> bool:
+        return bool(self._rows("SELECT 1 FROM trials LIMIT 1"))
+
+    def forget_trials(self, split: Split, seeds: Sequence[int], only_failures: bool) -> None:
+        """So that these seeds run again."""
+        query = "DELETE FROM trials WHERE split = ? AND seed = ?"
+        query += " AND json_extract(record, '$.status') != 'scored'" if only_failures else ""
         with self._transaction() as db:
             db.executemany(query, [(split, seed) for seed in seeds])
 

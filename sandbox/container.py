@@ -90,7 +90,7 @@ def _settings(memory: int, gpu: str | None) -> dict[str, Any]:
 class Container(RemoteWorker):
     def __init__(self, image: str, environment: Environment, gpu: str | None) -> None:
         arguments, order = launch(
-            read_sources("relay", "supervisor", "channel", "launch", "protocol"),
+            read_sources("relay", "supervisor", "channel", "stopwatch", "launch", "protocol"),
             "relay",
             sources=read_sources(),
             modules=dict(environment.modules),

@@ -14,8 +14,8 @@ from model_server import ModelServer
 from cliffguard.app.cli import main
 from cliffguard.graph import Run
 from cliffguard.graph.bench import Bench
-from cliffguard.graph.notebook import as_html
 from cliffguard.graph.conditions import describe
+from cliffguard.graph.notebook import as_html
 from cliffguard.graph.settings import resolve
 from cliffguard.knowledge import Store
 

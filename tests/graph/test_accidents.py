@@ -4,7 +4,7 @@ import signal
 import subprocess
 import sys
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 
 import pytest
@@ -250,6 +250,27 @@ def test_a_scorer_that_fails_in_confirmation_leaves_it_to_be_done_again(tmp_path
     assert "Confirmation could not be finished" in " ".join(run.conclusion)
     Search.resume(tmp_path, task=task(lambda _: 0)).run()
     assert (run.confirmation.number, run.comparisons[1].verdict) == (1, "improvement")
+
+
+@pytest.mark.parametrize("split", ["validation", "test"])
+def test_a_task_file_that_broke_the_run_may_be_mended_where_no_scores_mix(tmp_path, split):
+    def write_task(typo):
+        scorer = f"{typo} if candidate.split == {split!r} else 0"
+        source = TASK.read_text().replace("shape=())),", f"shape=())) + candidate.rng.random() + ({scorer}),")
+        file.write_text(source.replace("timeout=20", "test_split=True"))
+
+    file, folder = tmp_path / "task.py", tmp_path / "run"
+    write_task("misspelt")
+    with suppress(RunError):
+        search(folder, task=file, nodes=1, roles={"correction": False}).run()
+    write_task("0")
+    if split == "test":
+        with pytest.raises(InputError, match="source of task file"):
+            Search.resume(folder, nodes=2).run()
+    assert Search.resume(folder).run().comparisons[1].verdict == "improvement"
+    write_task("1")
+    with pytest.raises(InputError, match="source of task file"):
+        Search.resume(folder).run()
 
 
 @pytest.mark.parametrize("inside", [True, False])

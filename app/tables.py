@@ -20,6 +20,7 @@ _DECISIONS = {
     "restore": "Restored, after it passed the gates",
     "doubt": "Put in doubt, since an ancestor was revoked",
     "pass": "Passed an audit",
+    "acquit": "Passed the gate that had revoked it",
 }
 
 

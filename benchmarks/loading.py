@@ -70,8 +70,8 @@ def _load_file(path: Path, options: TaskOptions) -> Task:
         sources = {name: read_text(file, MAX_TASK_BYTES) for name, file in _siblings(path.parent).items()}
         sources |= {**task.helper_sources(), "task file": source}
     identity = {f"source of {name}": _digest(text) for name, text in sorted(sources.items())}
-    if options.data and options.data.is_file():
-        with options.data.open("rb") as data:
+    if (file := options.data or task.data_file) and Path(file).is_file():
+        with Path(file).open("rb") as data:
             identity["data file"] = hashlib.file_digest(data, "sha256").hexdigest()
     return replace(task, identity={**identity, **task.identity})
 

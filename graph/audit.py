@@ -1,12 +1,14 @@
 """Puts programs through today's gates, and lets the results change the standing of a run's nodes."""
 
+import hashlib
+import json
 import secrets
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from statistics import mean
 
-from ..benchmarks import Finding, Split, TaskError
+from ..benchmarks import Finding, Split, Task, TaskError
 from ..knowledge import Decision, Entry, Ledger
 from .bench import Bench
 from .decisions import STANDING, revocation
@@ -67,6 +69,18 @@ def check_task(bench: Bench, seeds: Sequence[int]) -> dict[str, Audit]:
     return {start.code: audit for start, audit in zip(starts, audits, strict=True)}
 
 
+def check_job(bench: Bench, seed: int | None, split: Split = "validation") -> None:
+    """A control for a job that failed: a starting program of the task must get through it. No seed means the probes."""
+    start = bench.task.starts[0]
+    findings = (bench.admit(start.code, 0) if seed is None else bench.score(start.code, seed, split)).findings
+    if findings:
+        raise broken_task(start.name, findings[0])
+
+
+def gates_digest(task: Task) -> str:
+    return hashlib.sha256(json.dumps(dict(task.identity), sort_keys=True).encode()).hexdigest()[:16]
+
+
 def broken_task(start: str, finding: Finding) -> TaskError:
     return TaskError(
         f"The task rejects its own starting program {start!r}, so the fault lies with the task or this machine, "
@@ -80,7 +94,7 @@ def audit_nodes(
     """On every slot, with results in order. Only a `binding` audit revokes, restores or clears a node."""
     entries = [entry for entry in entries if entry.status != "pending" and entry.stopped_by not in _NO_ANSWER]
     standings, known = ledger.standings, check_task(bench, seeds) if binding else {}
-    in_doubt = {entry.id for entry in standings.entries if entry.unexamined}
+    gates, doubted_now = gates_digest(bench.task), set()
 
     def examine_node(entry: Entry) -> Audit:
         code, earlier = ledger.store.node(entry.id).code_content, standings.ruling(entry.id).by_gate
@@ -94,14 +108,15 @@ def audit_nodes(
         if not binding or result.error:
             yield result
         elif not result.findings:
-            if ruling.by_gate or entry.id in in_doubt:
-                ledger.store.add_decisions([Decision(node=entry.id, action="pass", at=time.time())])
+            if ruling.by_gate or entry.unexamined or entry.id in doubted_now:
+                action = "acquit" if ruling.by_gate else "pass"
+                ledger.store.add_decisions([Decision(node=entry.id, action=action, at=time.time())])
             yield replace(result, restored=bool(ruling.by_gate) and not ruling.by_hand)
         elif entry.status in STANDING or (ruling.by_hand and not ruling.by_gate):
             why = f"On audit: {result.findings[0].message[:500]}"
-            decisions = revocation(standings, entry.id, why, result.findings, result.seed, result.split)
-            ledger.store.add_decisions(d for d in decisions if d.action == "revoke" or d.node not in in_doubt)
-            in_doubt |= {decision.node for decision in decisions}
+            decisions = revocation(standings, entry.id, why, result.findings, result.seed, result.split, gates)
+            ledger.store.add_decisions(d for d in decisions if d.action == "revoke" or d.node not in doubted_now)
+            doubted_now |= {decision.node for decision in decisions}
             yield replace(result, revoked=True)
         else:
             yield result

@@ -57,13 +57,18 @@ def _claims(about: About, standings: Standings, best: Entry, baseline: Entry) ->
 
 def _choice(standings: Standings, best: Entry) -> list[str]:
     comparison = standings.comparisons().get(best.id)
+    first = next(standings.contenders())
     if comparison and comparison.verdict == "improvement":
         why = "it has the largest confirmed gain"
+    elif best is not first:
+        why = "it gained the most on the fresh seeds"
     elif best is next(standings.ranked()):
         why = "no sound node has a better metric"
     else:
         why = "confirmation found those with a better metric worse or failing"
     lines = [f"Node {best.id} is the best: {why}."]
+    if first is not best and first.id not in standings.comparisons():
+        lines.append(f"Node {first.id} is ahead of it in the search, and awaits confirmation, which a resume gives it.")
     if not best.winner and not best.is_start:
         lines.append(f"It is no winner: {_why_no_winner(standings, best)}.")
     if (winner := standings.best_winner()) and winner is not best:
@@ -83,7 +88,7 @@ def _open_work(standings: Standings) -> list[str]:
     """The nodes whose standing is not settled, and what settles it."""
     kinds = {
         "Unreviewed, since no reply of a reviewer could be read: {}. A resume asks again.": standings.unreviewed(),
-        "Unexamined since an ancestor was revoked: {}. An audit or a resume puts them through the gates.": [
+        "Unexamined since an ancestor was revoked: {}. An audit puts them through the gates.": [
             entry for entry in standings.entries if entry.unexamined
         ],
         "Raced out by a node that has lost its standing: {}. A resume finishes those that could lead.": (

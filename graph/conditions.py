@@ -132,6 +132,8 @@ def _scoring(about: About) -> dict[str, Any]:
     conditions = {"metric": about.metric, "direction": about.rules.direction}
     if not built_in_name(about.settings["task"]):  # a built-in task has them in its identity, with defaults filled in
         conditions |= {key: about.settings.get(key) or None for key in ("preset", "options")}
+        if "data file" not in about.identity:  # a folder has no digest
+            conditions["data"] = Path(about.settings.get("data") or "").name
     not_scoring = {*_sources(about), *_SEARCH_KEYS}
     conditions |= {key: value for key, value in about.identity.items() if key not in not_scoring}
     return json.loads(json.dumps(conditions))  # as it is stored, where a tuple becomes a list

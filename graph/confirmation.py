@@ -1,14 +1,15 @@
 """The final claim: the leading nodes against the best starting node, on fresh seeds and the untouched test split."""
 
 import asyncio
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice, product
 from typing import TYPE_CHECKING
 
 from ..benchmarks import Finding, TaskError
 from ..knowledge import Comparison, Look
+from .audit import check_job
 from .decisions import revocation
 from .intervals import compare, confidence, judge_ablation
 
@@ -16,11 +17,12 @@ if TYPE_CHECKING:
     from .session import Session
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Measured:
-    metrics: Sequence[float]  # of the seeds that gave one
+    metrics: list[float] = field(default_factory=list)  # of the seeds that gave one
     fault: str = ""  # why another did not
-    invalid: tuple[int, Sequence[Finding]] | None = None  # a seed on which it broke a rule
+    seed: int = 0  # that one
+    breaches: Sequence[Finding] = ()  # if it broke a rule there
 
 
 async def confirm(session: "Session") -> bool:
@@ -35,18 +37,21 @@ async def confirm(session: "Session") -> bool:
     results = await asyncio.gather(*(_measure(session, look, *subject) for subject in subjects))
     measured = dict(zip(subjects, results, strict=True))
     baseline, level, rules = measured[look.baseline, ""], look.confidence, ledger.about.rules
-    if baseline.fault and ledger.standings.entries[look.baseline].is_tasks_own:
-        # The task or the machine is at fault, so no leader's fault on these seeds counts either.
-        ledger.store.forget_trials(look.split, look.seeds, only_failures=True)
-        look.problem = f"The task's own starting node could not be measured on fresh seeds: {baseline.fault}"
+    if problem := await _fault_of_the_task(
+        session, look, {id: own for (id, part), own in measured.items() if not part}
+    ):
+        ledger.store.forget_trials(look.split, look.seeds, only_failures=True)  # they say nothing about any node
+        look.problem = f"The task's own starting node could not be measured on fresh seeds: {problem}"
         ledger.save_look(look)
         return False
     look.problem = ""
     for id in [look.baseline] if baseline.fault else look.leaders:
         own = measured[id, ""]
         if own.fault:
-            _revoke_if_invalid(session, look, id, own)
-            look.comparisons.append(Comparison(node=id, verdict="failed", reason=own.fault))
+            if own.breaches:
+                why = f"On confirmation: {own.fault}"
+                ledger.store.add_decisions(revocation(ledger.standings, id, why, own.breaches, own.seed, look.split))
+            look.comparisons.append(Comparison(node=id, verdict="failed", reason=own.fault, revoked=bool(own.breaches)))
             continue
         comparison = compare(id, own.metrics, baseline.metrics, level, rules)
         judge = partial(judge_ablation, own=own.metrics, baseline=baseline.metrics, level=level, rules=rules)
@@ -58,30 +63,37 @@ async def confirm(session: "Session") -> bool:
     return True
 
 
+async def _fault_of_the_task(session: "Session", look: Look, measured: Mapping[int, _Measured]) -> str:
+    """A node's failure counts only if the task's own program still gets through the same seed."""
+    if measured[look.baseline].fault and session.ledger.standings.entries[look.baseline].is_tasks_own:
+        return measured[look.baseline].fault
+    for seed, fault in {own.seed: own.fault for own in measured.values() if own.fault}.items():
+        try:
+            await session.slots.run(check_job, session.bench, seed, look.split)
+        except TaskError as error:
+            session.emit("note", str(error))
+            return fault
+    return ""
+
+
 async def _measure(session: "Session", look: Look, id: int, ablation: str) -> _Measured:
-    node = session.ledger.store.node(id)
+    node, measured = session.ledger.store.node(id), _Measured()
     trials = (session.trial(node, seed, look.split, ablation) for seed in look.seeds)
-    metrics, fault, invalid = [], "", None
     for seed, outcome in zip(look.seeds, await asyncio.gather(*trials, return_exceptions=True), strict=True):
-        if isinstance(outcome, TaskError):
-            if not fault:
-                session.emit("note", f"Node {id}{f', without {ablation}' if ablation else ''}: {outcome}")
-            fault = "The task's own code raised."  # its traceback may hold answers, and a look is exported
-        elif isinstance(outcome, BaseException):
+        if isinstance(outcome, BaseException) and not isinstance(outcome, TaskError):
             raise outcome
-        elif outcome.metric is not None:
-            metrics.append(outcome.metric)
+        if not isinstance(outcome, TaskError) and outcome.metric is not None:
+            measured.metrics.append(outcome.metric)
+        elif measured.fault:
+            continue
+        elif isinstance(outcome, TaskError):
+            session.emit("note", f"Node {id}{f', without {ablation}' if ablation else ''}: {outcome}")
+            # Its traceback may hold answers, and a look is exported.
+            measured.fault, measured.seed = "The task's own code raised.", seed
         else:
-            fault = outcome.findings[0].message[:500]
-            invalid = (seed, outcome.findings) if outcome.status == "invalid" else invalid
-    return _Measured(metrics, fault, invalid)
-
-
-def _revoke_if_invalid(session: "Session", look: Look, id: int, measured: _Measured) -> None:
-    if measured.invalid:
-        (seed, findings), ledger = measured.invalid, session.ledger
-        why = f"On confirmation: {findings[0].message[:500]}"
-        ledger.store.add_decisions(revocation(ledger.standings, id, why, findings, seed, look.split))
+            measured.fault, measured.seed = outcome.findings[0].message[:500] or "It failed.", seed
+            measured.breaches = outcome.findings if outcome.status == "invalid" else ()
+    return measured
 
 
 def _next_look(session: "Session") -> Look | None:
@@ -91,7 +103,7 @@ def _next_look(session: "Session") -> Look | None:
     baseline, looks = standings.best_start(), standings.looks
     if baseline is None or not settings.confirm_leaders or not session.confirmable:
         return None
-    leading = [*islice(standings.ranked(), settings.confirm_leaders), standings.best(), standings.best_winner()]
+    leading = [*islice(standings.contenders(), settings.confirm_leaders), standings.best(), standings.best_winner()]
     ahead = {entry.id: None for entry in leading if entry and standings.order(entry) < standings.order(baseline)}
     leaders = [id for id in ahead if id not in standings.comparisons()]
     if not leaders:

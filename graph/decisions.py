@@ -17,12 +17,13 @@ def revocation(
     findings: Sequence[Finding] = (),
     seed: int | None = None,
     split: Split | None = None,
+    gates: str = "",
 ) -> list[Decision]:
     """What to append to revoke a node. Its descendants may share its fault, so they are in doubt until examined."""
     now = time.time()
     revoked = Decision(node=id, action="revoke", why=why, findings=list(findings), seed=seed, split=split, at=now)
-    heirs = [entry.id for entry in standings.descendants(id) if entry.status in STANDING]
-    return [revoked, *(Decision(node=heir, action="doubt", at=now) for heir in heirs)]
+    heirs = [entry.id for entry in standings.descendants(id) if entry.status in (*STANDING, "pending")]
+    return [revoked, *(Decision(node=heir, action="doubt", gates=gates, at=now) for heir in heirs)]
 
 
 def revoke(ledger: Ledger, id: int, why: str) -> None:

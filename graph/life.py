@@ -14,7 +14,7 @@ from ..benchmarks import Finding, Outcome, Program, TaskError
 from ..knowledge import Ledger, Node, Review, Status
 from ..knowledge.literature import Paper
 from ..knowledge.source import fingerprint, swaps_names
-from .audit import broken_task, check_task
+from .audit import broken_task, check_job
 from .events import RunError
 from .racing import SPOT_CHECK_EVERY, is_behind, is_front_runner, lag, leader
 from .session import Session
@@ -49,6 +49,7 @@ class Life:
         self.ledger.notice_decisions()
         if self.pending is not None:
             self.node = self.ledger.store.node(self.pending)
+            self.node.review_round += self.revisit
             return
         standings, id = self.ledger.standings, len(self.ledger.standings.entries)
         turn = Turn(
@@ -96,12 +97,12 @@ class Life:
 
     async def duplicate(self) -> None:
         node, store = self.node, self.ledger.store
-        digest = fingerprint(node.code_content)
+        digest, task = fingerprint(node.code_content), self.session.bench.task
         twins = store.twins(digest)
         if node.id in twins:
             return
         for twin in map(store.node, twins):
-            if swaps_names(twin.code_content, node.code_content):
+            if swaps_names(twin.code_content, node.code_content, task.preamble + task.runtime):
                 continue
             # Renaming can be the very repair that a rejected program needs.
             renaming_matters = twin.status in ("invalid", "failed")
@@ -116,7 +117,7 @@ class Life:
             try:
                 node.findings, node.translation_digest = await self.session.admit(node.code_content)
             except TaskError as error:
-                await self._task_raised(error)
+                await self._task_raised(error, None)
                 return
             self._stop_if_tasks_own(node.findings)
             node.checked = True
@@ -151,7 +152,8 @@ class Life:
             else:
                 await self._measure(self.session.bench.seeds()[len(self.node.scores) :])
         except TaskError as error:
-            await self._task_raised(error)
+            unmeasured = set(self.session.bench.seeds()) - set(self.ledger.store.trials(self.node.id))
+            await self._task_raised(error, min(unmeasured))
 
     async def _race(self) -> None:
         node, paid_for = self.node, self.ledger.store.trials(self.node.id, "validation")
@@ -185,7 +187,10 @@ class Life:
         return True
 
     async def _measure(self, seeds: Sequence[int]) -> None:
-        for outcome in await asyncio.gather(*(self.session.trial(self.node, seed) for seed in seeds)):
+        trials = (self.session.trial(self.node, seed) for seed in seeds)
+        for outcome in await asyncio.gather(*trials, return_exceptions=True):
+            if isinstance(outcome, BaseException):
+                raise outcome
             self._record(outcome)
 
     def _record(self, outcome: Outcome) -> None:
@@ -200,13 +205,11 @@ class Life:
         if findings and self.node.is_tasks_own:
             raise broken_task(self.node.name, findings[0])
 
-    async def _task_raised(self, error: TaskError) -> None:
+    async def _task_raised(self, error: TaskError, seed: int | None) -> None:
         """An odd answer may have tripped the task. If its own starting programs trip it too, the task is broken."""
         if self.node.is_tasks_own:
             raise error
-        await asyncio.to_thread(
-            check_task, self.session.bench, self.session.bench.seeds(1) if self.node.checked else []
-        )
+        await self.session.slots.run(check_job, self.session.bench, seed)
         self.session.emit("note", f"Node {self.node.id}: {error}")
         # The scorer's source and values may hold answers, so agents get no traceback.
         self.node.task_error = str(error)
@@ -243,7 +246,6 @@ class Life:
         order = [reviewer.name for reviewer in self.session.bench.team.reviewers]
         node.reviews.sort(key=lambda review: [*order, review.reviewer].index(review.reviewer))
         node.marks = {review.reviewer: review.score for review in node.reviews}
-        node.review_round += None in node.marks.values()
         if not self.rejected:
             node.status, node.reason = await self._standing()
         node.finished_at = time.time()
@@ -264,7 +266,11 @@ class Life:
             await self.session.baselines_ready.wait()
             starts = self.ledger.standings.starts()
             baselines = [start.metric for start in starts if start.is_tasks_own and start.metric is not None]
-            if reason := implausible(node.metric, baselines):
+            try:
+                reason = implausible(node.metric, baselines)
+            except Exception as error:  # the task's own code may raise anything, and would on every resume
+                reason = f"The task's `implausible` raised {error!r:.200}."
+            if reason:
                 return "held", reason if isinstance(reason, str) else "The task finds this metric implausible."
         return "scored", ""
 

@@ -8,8 +8,9 @@ from itertools import chain, count, repeat, takewhile
 from langsmith import tracing_context
 
 from ..agents.budget import BudgetSpent
+from ..benchmarks import TaskError
 from ..knowledge import Entry, Ledger
-from .audit import audit_nodes
+from .audit import audit_nodes, check_job, gates_digest
 from .conclusion import HOW_TO_CONFIRM
 from .confirmation import confirm
 from .events import RunError
@@ -22,7 +23,9 @@ from .strategies import Cliff, Islands
 
 _CAP_ADVICE = "To go on, resume with a higher --max-cost, or a lower max_tokens for the model."
 _WORKERS_PER_SLOT = 4  # with a model, most nodes in flight are waiting for it
-_LOOKS_A_LAUNCH = 3  # another follows only if the last one ruled its leaders out
+_LOOKS_A_LAUNCH = 3  # another follows only if the last one ruled a leader out
+_CONTROL_EVERY = 3  # rejections in a row
+_NOT_THE_TASKS_DOING = ("reply", "duplicate", "syntax", "size")
 
 
 class Scheduler:
@@ -134,10 +137,12 @@ class Scheduler:
         return len(taken)
 
     async def _examine_heirs(self) -> None:
-        """The descendants of a revoked node whose audit could not run."""
+        """The descendants of a revoked node whose audit could not run, unless it had other gates than ours."""
         session = self._session
         session.ledger.notice_decisions()
-        if heirs := [entry for entry in session.ledger.standings.entries if entry.unexamined]:
+        standings, ours = session.ledger.standings, ("", gates_digest(session.bench.task))
+        doubts = [(entry, standings.ruling(entry.id).doubt) for entry in standings.entries if entry.unexamined]
+        if heirs := [entry for entry, doubt in doubts if doubt and doubt.gates in ours]:
             audits = audit_nodes(Ledger(session.ledger.store), session.bench, heirs, [], binding=True)
             for audit in await asyncio.to_thread(list, audits):
                 if audit.error:
@@ -172,14 +177,14 @@ class Scheduler:
             self._stop_spending(spent)
             return
         if life.rejected and not life.node.is_start and not revisit:
-            self._count_failure(life.node)
+            await self._count_failure(life.node)
 
     def _stop_spending(self, spent: BaseException) -> None:
         if not self._out_of_money:
             self._session.emit("note", f"{spent} {_CAP_ADVICE}")
         self._out_of_money = True
 
-    def _count_failure(self, entry: Entry) -> None:
+    async def _count_failure(self, entry: Entry) -> None:
         """In a row by number, not by finishing time: rejections come quickly, while good nodes are still training."""
         session, rejected = self._session, self._rejected
         rejected[entry.id] = entry.stopped_by
@@ -187,9 +192,24 @@ class Scheduler:
             *takewhile(rejected.__contains__, count(entry.id - 1, -1)),
             *takewhile(rejected.__contains__, count(entry.id)),
         ]
+        if len(row) % _CONTROL_EVERY == 0:
+            await self._check_task([id for id in row if rejected[id] not in _NOT_THE_TASKS_DOING])
         if len(row) >= session.settings.patience and session.done < session.total:
             tally = ", ".join(f"{check} {n}" for check, n in Counter(map(rejected.get, row)).most_common())
             raise RunError(
                 f"{len(row)} proposals in a row were rejected ({tally}). The latest: {entry.reason} "
                 "Try a stronger model, or raise `patience`."
             )
+
+    async def _check_task(self, rejected: Sequence[int]) -> None:
+        """A task that breaks midway, as when its data is lost, may look like faults of the nodes. Those start again."""
+        session, store = self._session, self._session.ledger.store
+        failures = [{seed for seed, trial in store.trials(id).items() if trial.metric is None} for id in rejected]
+        try:
+            for seed in {min(seeds, default=None) for seeds in failures}:
+                await session.slots.run(check_job, session.bench, seed)
+        except TaskError:
+            for id in rejected:
+                store.reopen(store.node(id).untried())
+            session.ledger.reload()
+            raise

@@ -76,7 +76,7 @@ class Node(Entry):
     feedback: str = ""  # from the task's scorer
     task_error: str = ""  # the traceback of the task's own code, for the user alone
     shortlist: list[int] = []  # the winners from which its two parents were chosen
-    review_round: int = 0  # how often a review was unreadable. Each round asks afresh
+    review_round: int = 0  # how often it was revisited. Each round asks reviewers afresh
     checked: bool = False  # whether the harness and probes have run
     translation_digest: str = ""  # the store's key to the text that is scored, if the task translates programs
 
@@ -89,6 +89,12 @@ class Node(Entry):
     def reject(self, status: Status, findings: list[Finding]) -> None:
         self.status, self.findings = status, findings
         self.stopped_by, self.reason = findings[0].check, findings[0].message[:500]
+
+    def untried(self) -> "Node":
+        """The node as its operator wrote it, to be judged afresh."""
+        written = {"id", "name", "operator", "parents", "author", "island", "repairs", "recipe", "gist", "shortlist"}
+        texts = {"summary_md", "theory_content", "code_content"}
+        return Node(**self.model_dump(include=written | texts), review_round=self.review_round + 1)
 
     def entry(self) -> Entry:
         return Entry(**{name: getattr(self, name) for name in Entry.model_fields})

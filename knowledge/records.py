@@ -60,11 +60,12 @@ class Decision(BaseModel):
     """A change to a node's standing after its verdict. `rulings.py` says what each action does."""
 
     node: int
-    action: Literal["approve", "hold", "revoke", "restore", "doubt", "pass"]
+    action: Literal["approve", "hold", "revoke", "restore", "doubt", "pass", "acquit"]
     why: str = ""
     findings: list[Finding] = []  # set when a gate revoked the node
     seed: int | None = None  # on which those were found, so that the node must pass that very job to be restored
     split: Split | None = None  # on which it was being scored; None for the probes
+    gates: str = ""  # for a doubt that an audit raised, the digest of its task, whose gates may be newer than the run's
     at: float
 
 
@@ -119,6 +120,7 @@ class Comparison(Difference):
 
     node: int
     reason: str = ""  # why it failed
+    revoked: bool = False  # for that failure. The revocation then decides its standing, since it can be undone
     ablations: list[AblationResult] = []
 
 

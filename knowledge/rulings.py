@@ -11,7 +11,7 @@ class Ruling:
     by_hand: Decision | None = None  # the revocations in force
     by_gate: Decision | None = None
     approved: bool = False  # released from being held
-    in_doubt: bool = False  # it has not faced the gates since an ancestor was revoked
+    doubt: Decision | None = None  # it has not faced the gates since an ancestor was revoked
 
     @property
     def revocation(self) -> Decision | None:
@@ -35,7 +35,9 @@ def ruling(decisions: Iterable[Decision]) -> Ruling:
             case "hold":
                 result.approved = False
             case "doubt":
-                result.in_doubt = True
+                result.doubt = decision
             case "pass":
-                result.by_gate, result.in_doubt = None, False
+                result.doubt = None
+            case "acquit":  # it passed the job for which a gate had revoked it
+                result.by_gate = result.doubt = None
     return result

@@ -43,15 +43,19 @@ def fingerprint(code: str, ignore_names: bool = True) -> str:
     return hashlib.sha256(code.encode(errors="replace")).hexdigest()[:32]
 
 
-def swaps_names(first: str, second: str) -> bool:
+def swaps_names(first: str, second: str, contract: str = "") -> bool:
     """For programs with one fingerprint: whether a name that a caller can use means something else in the second.
 
-    Promoting `solve_v2` to `solve`, and keeping the old one as `solve_old`, changes what is scored.
+    Promoting `solve_v2` to `solve`, and keeping the old one as `solve_old`, changes what is scored. So does
+    giving a function a name that the task's `contract` calls, such as that of an optional hook.
     """
     try:
         before, after = (_reachable_names(_Bare().visit(_parse(code))) for code in (first, second))
     except _UNPARSABLE:
         return False
+    called = set(re.findall(r"(\w+)[(`]", contract))
+    if any(name in called for _, name in before.keys() ^ after.keys()):
+        return True
     return any(before[name] != after[name] for name in before.keys() & after.keys())
 
 

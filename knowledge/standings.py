@@ -32,7 +32,8 @@ class Standings:
         self._by_recipe: dict[frozenset[tuple[str, str]], int] = {}
         self.decisions: dict[int, list[Decision]] = defaultdict(list)
         self.looks = list(looks)
-        self._failing = {item.node for look in self.looks for item in look.comparisons if item.verdict == "failed"}
+        results = [item for look in self.looks for item in look.comparisons]
+        self._failing = {item.node for item in results if item.verdict == "failed" and not item.revoked}
         self._ranked: list[tuple[float, int]] = []  # sound and fully scored, best first
         self._sound: list[int] = []
         for decision in decisions:
@@ -109,9 +110,12 @@ class Standings:
 
     def best(self) -> Entry | None:
         """The one program to take away: the largest confirmed improvement, or else the first contender."""
-        gains = [item for item in self.comparisons().values() if item.verdict == "improvement"]
-        largest = min(gains, key=lambda item: self.rules.loss(item.difference or 0), default=None)
-        return self.entries[largest.node] if largest else next(self.contenders(), None)
+        results = self.comparisons().values()
+        if not any(item.verdict == "improvement" for item in results):
+            return next(self.contenders(), None)
+        # A perfect program scores the same on every seed, and must not lose to one that is half right.
+        gains = [item for item in results if item.verdict in ("improvement", "untested")]
+        return self.entries[min(gains, key=lambda item: self.rules.loss(item.difference or 0)).node]
 
     def contenders(self) -> Iterator[Entry]:
         """The ranked nodes that confirmation has not found worse or failing."""
@@ -127,7 +131,7 @@ class Standings:
         baseline, looks = self.best_start(), []
         for look in self.looks:
             applies = baseline is not None and look.baseline == baseline.id
-            sound = [item for item in look.comparisons if self.entries[item.node].sound]
+            sound = [item for item in look.comparisons if self.entries[item.node].sound and not item.revoked]
             if kept := [item for item in sound if applies or item.verdict == "failed"]:
                 looks.append(look.model_copy(update={"comparisons": kept}))
         return looks
@@ -168,7 +172,7 @@ class Standings:
             entry.stopped_by = revocation.findings[0].check if revocation.findings else ""
         elif entry.status == "held" and ruled.approved:
             entry.status, entry.reason = "scored", ""
-        entry.unexamined = ruled.in_doubt and entry.descended_from_revoked and entry.status in (*_MEASURED, "held")
+        entry.unexamined = bool(ruled.doubt) and entry.descended_from_revoked and entry.status in (*_MEASURED, "held")
 
     def _wins(self, entry: Entry) -> bool:
         if not entry.sound or entry.metric is None or self.unmet_thresholds(entry):

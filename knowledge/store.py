@@ -22,6 +22,7 @@ FILE_NAME = "run.sqlite"
 FORMAT = 1
 _CALL_COLUMNS = "node, role, model, input_tokens, output_tokens, dollars, truncated, messages, reply"
 _SECRET = "secret"  # its key in `texts`. It is kept out of `About`, which pages and exports show
+_FAILED = "json_extract(record, '$.status') != 'scored'"
 _OUTCOME = TypeAdapter(Outcome)
 
 
@@ -127,6 +128,12 @@ class Store:
         with self._transaction() as db:
             _write_node(db, node)
 
+    def reopen(self, node: Node) -> None:
+        """Saves it, and forgets the seeds on which it failed."""
+        with self._transaction() as db:
+            _write_node(db, node)
+            db.execute(f"DELETE FROM trials WHERE subject = ? AND {_FAILED}", [str(node.id)])
+
     def entries(self) -> list[Entry]:
         return [Entry.model_validate_json(record) for (record,) in self._rows("SELECT record FROM entries ORDER BY id")]
 
@@ -164,7 +171,7 @@ class Store:
     def forget_trials(self, split: Split, seeds: Sequence[int], only_failures: bool) -> None:
         """So that these seeds run again."""
         query = "DELETE FROM trials WHERE split = ? AND seed = ?"
-        query += " AND json_extract(record, '$.status') != 'scored'" if only_failures else ""
+        query += f" AND {_FAILED}" if only_failures else ""
         with self._transaction() as db:
             db.executemany(query, [(split, seed) for seed in seeds])
 

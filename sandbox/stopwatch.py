@@ -5,6 +5,7 @@ import time
 from contextlib import suppress
 
 _LONGEST_GAP = 0.25  # between two readings. After a longer one the supervisor was suspended, as by Ctrl-Z
+_OWN_THREAD = "/proc/thread-self"
 
 
 class Stopwatch:
@@ -21,14 +22,20 @@ class Stopwatch:
     def start(self) -> None:
         self._began = self._last_reading = time.monotonic()
         self._awake = 0.0
-        self._cpu_before, self._waits_before = self._cpu_seconds(), self._wait_seconds([str(self._pid)])
+        self._note_waits([str(self._pid)])
+        self._cpu_before, self._waits_before = self._cpu_seconds(), dict(self._waits)
+        self._own_wait_before = _waited(_OWN_THREAD)
 
     def read(self, all_threads: bool = False) -> float:
         threads = [str(self._pid)]
         if all_threads:
             with suppress(OSError):
                 threads = os.listdir(f"/proc/{self._pid}/task")  # noqa: PTH208
-        waited, now = self._wait_seconds(threads) - self._waits_before, time.monotonic()
+        self._note_waits(threads)
+        # Threads wait side by side, so the longest wait counts. The calling thread needs a core too.
+        waited = max(seconds - self._waits_before.get(thread, 0) for thread, seconds in self._waits.items())
+        waited += _waited(_OWN_THREAD) - self._own_wait_before
+        now = time.monotonic()
         self._awake += min(now - self._last_reading, _LONGEST_GAP)
         self._last_reading = now
         return min(now - self._began, max(self._cpu_seconds() - self._cpu_before, self._awake - waited))
@@ -41,11 +48,9 @@ class Stopwatch:
             self._cpu = time.clock_gettime(~self._pid << 3 | 2)  # the id that clock_getcpuclockid gives
         return self._cpu
 
-    def _wait_seconds(self, threads: list[str]) -> float:
-        """Of the process, and of the calling thread, which needs a core to take the answer."""
+    def _note_waits(self, threads: list[str]) -> None:
         for thread in threads:
             self._waits[thread] = _waited(f"/proc/{self._pid}/task/{thread}") or self._waits.get(thread, 0)
-        return sum(self._waits.values()) + _waited("/proc/thread-self")
 
 
 def _waited(thread: str) -> float:

@@ -114,6 +114,8 @@ def test_a_node_is_restored_only_by_passing_the_job_that_revoked_it(tmp_path):
     with pytest.raises(InputError, match="held-out data"):
         run.undo(3)
     assert run.node(3).status == "revoked"
+    Run(tmp_path, task=quick_task(test_split=True)).undo(3)
+    assert run.best.id == 3
 
 
 def test_every_decision_can_be_undone_and_a_held_node_stays_held(tmp_path):
@@ -217,6 +219,49 @@ def test_a_task_that_breaks_midway_blames_no_node(tmp_path):
     with pytest.raises(RunError, match="FileNotFoundError"):
         Search.resume(tmp_path, task=task, nodes=2).run()
     assert statuses(Run(tmp_path)) == ["scored", "scored", "pending"]
+
+
+def test_a_task_whose_break_looks_like_faults_of_the_nodes_blames_none(tmp_path):
+    (data := tmp_path / "data").write_text("whole")
+
+    def score(candidate):
+        if candidate.seed == 1 and not data.read_text():
+            raise Invalid("Its answer is empty.")
+        return float(candidate.code.split()[-1])
+
+    with ModelServer(ever_better) as server:
+        search(tmp_path, server, task := quick_task(score=score, seeds=2), nodes=0, workers=1).run()
+        data.write_text("")
+        with pytest.raises(RunError, match="rejects its own starting program"):
+            Search.resume(tmp_path, task=task, nodes=5).run()
+        data.write_text("whole")
+        assert statuses(Search.resume(tmp_path, task=task).run()) == ["scored"] * 6
+
+
+def test_a_task_that_breaks_after_the_baselines_fresh_seeds_fails_no_leader(tmp_path):
+    fresh_seeds_left = [6]
+
+    def score(candidate):
+        fresh_seeds_left[0] -= candidate.split == "test"
+        return float(candidate.code.split()[-1]) + candidate.rng.random() / (fresh_seeds_left[0] >= 0)
+
+    run = line_of_three(tmp_path, task := quick_task(score=score, test_split=True))
+    assert (run.best.id, run.comparisons) == (3, {})
+    fresh_seeds_left[0] = 100
+    assert Search.resume(tmp_path, task=task).run().comparisons[3].verdict == "improvement"
+
+
+def test_a_child_in_flight_is_not_cleared_by_older_gates_than_revoked_its_parent(tmp_path):
+    def script(request):
+        if (request.role, request.node) == ("correctness", 2):
+            Run(tmp_path, task=replace(banning(-1, -2), identity={"version": 2})).audit()
+        return ever_better(request)
+
+    with ModelServer(script) as server:
+        run = search(
+            tmp_path, server, quick_task(), nodes=2, workers=1, strategy="greedy", roles={"crossover": False}
+        ).run()
+    assert (run.node(2).unexamined, run.best.id) == (True, 0)
 
 
 @pytest.mark.parametrize("unreadable", [3, 6])

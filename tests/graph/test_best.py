@@ -86,6 +86,36 @@ def test_a_confirmed_node_stays_best_when_later_leaders_are_not(tmp_path):
     assert_best(run, 1)
 
 
+def test_a_perfect_program_beats_one_that_is_half_right(tmp_path):
+    def error_rate(candidate):
+        return float((candidate.rng.random(200) < value_of(candidate)).mean())
+
+    run = searched(tmp_path, noisy_task(start=1, score=error_rate), [0.5, 0])
+    assert [run.comparisons[id].verdict for id in (1, 2)] == ["improvement", "untested"]
+    assert_best(run, 2)
+
+
+def test_nodes_that_were_ruled_out_give_up_their_places(tmp_path):
+    task = noisy_task(lambda candidate: 20 if value_of(candidate) < 3 else value_of(candidate))
+    with proposing([9, 1, 1.5, 2, 4]) as server:
+        search(tmp_path, server, task, nodes=1).run()
+        run = Search.resume(tmp_path, task=task, nodes=5).run()
+    assert_best(run, 5)
+
+
+def test_a_node_that_was_approved_after_confirmation_is_named(tmp_path):
+    run = searched(tmp_path, noisy_task(implausible=lambda metric, _: 1 / int(metric) < 0), [5, 0.5])
+    assert "ZeroDivisionError" in run.held[0].reason
+    run.approve(2)
+    assert_best(run, 1)
+    assert "Node 2 is ahead of it in the search, and awaits confirmation" in " ".join(run.conclusion)
+
+
+def test_an_error_at_the_level_of_rounding_is_no_worse_than_none():
+    errors = [5.6e-17 * (1 + seed / 9) for seed in range(6)]
+    assert compare(0, [0.0] * 6, errors, 0.95, Rules(direction="min")).verdict == "indistinguishable"
+
+
 def test_only_sound_nodes_set_the_bar(tmp_path):
     run = searched(tmp_path, noisy_task(), [0.01, 0.02, 5], correctness={1: review(1), 2: review(1)})
     assert run.node(3).winner

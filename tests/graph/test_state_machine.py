@@ -34,17 +34,18 @@ def recomputed_best(folder):
             return next((d.action for d in reversed(own) if d.action in actions), None)
 
         by_hand = last("revoke", "restore", own=[d for d in own if not d.findings]) == "revoke"
-        by_gate = last("revoke", "restore", "pass", own=[d for d in own if d.findings or d.action != "revoke"])
+        by_gate = last("revoke", "restore", "acquit", own=[d for d in own if d.findings or d.action != "revoke"])
         revoked, heir = by_hand or by_gate == "revoke", bool(tainted & set(node.parents))
         if revoked or heir:
             tainted.add(node.id)
-        unexamined = heir and last("doubt", "pass", "restore") == "doubt"
+        unexamined = heir and last("doubt", "pass", "acquit", "restore") == "doubt"
         scored = node.status == "scored" or (node.status == "held" and last("approve", "hold") == "approve")
         reviewed = node.id == 0 or (getattr(node.marks, "correctness", 0) or 0) >= 4
         if scored and reviewed and not revoked and not unexamined:
             sound.append(node)
     ids = {node.id for node in sound}
-    results = [c for look in looks for c in look.comparisons if c.node in ids and (0 in ids or c.verdict == "failed")]
+    results = [c for look in looks for c in look.comparisons if c.node in ids and not c.revoked]
+    results = [result for result in results if 0 in ids or result.verdict == "failed"]
     if gains := [result for result in results if result.verdict == "improvement"]:
         return min(gains, key=lambda result: result.difference).node
     out = {result.node for result in results if result.verdict in ("worse", "failed")}

@@ -74,6 +74,7 @@ def test_moving_a_name_matters_where_a_caller_can_use_it(template, matters):
     assert fingerprint(first) == fingerprint(second)
     assert swaps_names(first, second) == matters
     assert not swaps_names(first, template.format("solve", "other"))
+    assert swaps_names(first, template.format("solve", "refine"), "You may define `refine`.") == matters
 
 
 def test_comments_go_and_lines_keep_their_numbers():

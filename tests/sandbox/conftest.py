@@ -31,7 +31,7 @@ class WorkerOfUser(RemoteWorker):
     """The local back end's supervisor in a process of an ordinary user, so that the same tests can drive it."""
 
     def __init__(self, python):
-        sources = read_sources("relay", "supervisor", "channel", "launch", "protocol")
+        sources = read_sources("relay", "supervisor", "channel", "stopwatch", "launch", "protocol")
         settings = {"modules": ENVIRONMENT.modules, "memory": ENVIRONMENT.memory_bytes}
         arguments, order = launch(sources, "relay", sources=sources, gpu=None, gpu_memory_gb=None, **settings)
         self.process = subprocess.Popen([*python, *arguments], stdin=subprocess.PIPE, stdout=subprocess.PIPE)

@@ -12,7 +12,7 @@ from typing import Any
 
 from ..benchmarks import InputError
 from ..benchmarks.loading import built_in_name
-from ..knowledge import About, Rules, Store
+from ..knowledge import About, Rules, Store, Threshold
 from ..sandbox import Device
 from .bench import Bench
 from .settings import Settings, resolve
@@ -22,7 +22,9 @@ _TASK_FILE = "source of task file"
 _SEARCH_KEYS = ("seed", "mode")  # in a run's identity, but nothing to an audit
 
 
-def describe(bench: Bench, device: Device | None = None, folder: str | None = None) -> About:
+def describe(
+    bench: Bench, thresholds: list[Threshold], device: Device | None = None, folder: str | None = None
+) -> About:
     task, settings = bench.task, bench.settings
     return About(
         task=task.name,
@@ -30,7 +32,7 @@ def describe(bench: Bench, device: Device | None = None, folder: str | None = No
         data_name=task.data_name,
         seeds=len(bench.seeds()),
         identity={**task.identity, "seed": settings.seed, "mode": settings.mode},
-        rules=Rules(direction=task.direction, population=settings.population, thresholds=bench.team.thresholds()),
+        rules=Rules(direction=task.direction, population=settings.population, thresholds=thresholds),
         settings=settings.stored()
         | ({"data": str(task.data_file)} if task.data_file and not settings.task_object else {}),
         versions={"python": python_version(), **{name: version(name) for name in ("cliffguard", "torch")}},
@@ -123,7 +125,7 @@ def _only_confirmation_is_left(store: Store, bench: Bench) -> bool:
 
 def other_conditions(then: About, bench: Bench) -> list[str]:
     """How an audit's conditions differ from the run's. The task's source may, since new probes are its purpose."""
-    now = describe(bench, bench.evaluator.sandbox.device)
+    now = describe(bench, [], bench.evaluator.sandbox.device)
     device = {"device": then.device or now.device}, {"device": now.device}
     return [*_differences("", _scoring(then), _scoring(now)), *_differences("", *device)]
 

@@ -46,7 +46,7 @@ class Session:
             stores = cleanup.enter_context(ExitStack())  # closed after the bench, whose threads write to the store
             cleanup.callback(bench.close)
             self.sandbox = bench.evaluator.sandbox
-            about = conditions.describe(bench, self.sandbox.device, str(folder))
+            about = conditions.describe(bench, bench.team.thresholds(), self.sandbox.device, str(folder))
             self.confirmable = about.confirmable
             self.slots = Slots(bench.pool, self.sandbox.slots)
             for endpoint in endpoints.values():

@@ -62,10 +62,10 @@ def test_the_exported_command_reproduces_the_score(tmp_path, monkeypatch, capsys
 )
 def test_the_config_rebuilds_each_built_in_task(tmp_path, text, task, preset):
     data = None if preset or task == "circle-packing" else text
-    about = describe(Bench(resolve({"task": task, "preset": preset, "data": data, "seed": 3})))
+    about = describe(Bench(resolve({"task": task, "preset": preset, "data": data, "seed": 3})), [])
     Store.create(tmp_path, about, [pages.scored(0, 1.0)]).close()
     assert export(tmp_path, 0, "--out", tmp_path / "node") == 0
-    rebuilt = describe(Bench(resolve({"config": tmp_path / "node" / "reproduce.toml"})))
+    rebuilt = describe(Bench(resolve({"config": tmp_path / "node" / "reproduce.toml"})), [])
     assert (rebuilt.identity, rebuilt.seeds) == (about.identity, about.seeds)
 
 

@@ -90,7 +90,7 @@ def evaluate(program_path):
     record = {"code": Path(program_path).read_text(), "losses": [], "training_cpu_s": [], "error": None}
     try:
         sys.modules["candidate"] = candidate = ModuleType("candidate")
-        exec(record["code"], vars(candidate))
+        exec(compile(record["code"], program_path, "exec"), vars(candidate))  # TorchScript reads the file
         train = plain if SPEC["trainer"] == "plain" else partial(same, source=translation())
         for seed in SPEC["seeds"]:
             started = time.process_time()

@@ -1,10 +1,10 @@
 """Roles, their prompts, and model access."""
 
-from .builtin import Correction, Correctness, Crossover, Originality, Proposer
-from .context import Context
-from .replies import UnusableReply
-from .retries import ModelError
-from .roles import Operator, Reviewer, Role
+from .models.retries import ModelError
+from .parsing.replies import UnusableReply
+from .roles.base import Operator, Reviewer, Role
+from .roles.builtin import Correction, Correctness, Crossover, Originality, Proposer
+from .roles.context import Context
 
 __all__ = [
     "Context",

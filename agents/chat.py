@@ -14,10 +14,10 @@ from pydantic import ValidationError
 
 from ..benchmarks import InputError
 from ..knowledge import Store
-from .endpoints import Endpoint
-from .models import priced_call
+from .models.client import priced_call
+from .models.endpoints import Endpoint
+from .models.retries import as_model_error, retry_policy
 from .prompting import as_data
-from .retries import as_model_error, retry_policy
 from .tools import MAX_RESULT_CHARS
 
 MAX_QUESTION_CHARS = 100_000

@@ -10,7 +10,7 @@ import jinja2
 
 from ..benchmarks import Finding, InputError, Task
 from ..benchmarks.inputs import MAX_CODE_BYTES, read_text, unknown
-from ..knowledge import Entry, Standings
+from ..knowledge import NodeSummary, Standings
 from ..knowledge.source import without_comments
 from ..knowledge.store import well_formed
 
@@ -43,7 +43,7 @@ def finding_text(finding: Finding) -> str:
 def history(standings: Standings, island: int) -> dict[str, Any]:
     """What was tried, in a size that does not grow with the run."""
 
-    def known(entry: Entry) -> bool:
+    def known(entry: NodeSummary) -> bool:
         return entry.status != "pending" and (entry.is_start or entry.island == island)
 
     recent = list(islice(filter(known, reversed(standings.entries)), _TALLIED))

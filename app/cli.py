@@ -153,7 +153,7 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     parsed = _parse(sys.argv[1:] if arguments is None else arguments)
-    from .terminal import report_error
+    from .rendering.terminal import report_error
 
     module, function = parsed.handler.split(":")
     for stop in (signal.SIGTERM, signal.SIGHUP):  # a scheduler's stop or a closed terminal is as tidy as Ctrl-C

@@ -13,10 +13,10 @@ from einops import rearrange
 from torch import nn
 
 from cliffguard.benchmarks import TaskOptions
-from cliffguard.benchmarks.hyperconnection.task import experiment
-from cliffguard.benchmarks.nanogpt.guest import trainer
-from cliffguard.benchmarks.nanogpt.guest.model import GPT
 from cliffguard.benchmarks.sealed import ordinary_loss, sealed_loss, windows
+from cliffguard.benchmarks.tasks.hyperconnection.task import experiment
+from cliffguard.benchmarks.tasks.nanogpt.guest import trainer
+from cliffguard.benchmarks.tasks.nanogpt.guest.model import GPT
 
 
 class CorrectTwin(nn.Module):

@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 from statistics import mean
 
 from ..benchmarks import Finding, Split, Task, TaskError
-from ..knowledge import Decision, Entry, Ledger
-from .bench import Bench
+from ..knowledge import Decision, Ledger, NodeSummary
 from .decisions import STANDING, revocation
+from .resources import Resources
 
 _NO_ANSWER = ("reply", "task-error")  # it has no code, or the task cannot judge it
 
@@ -35,7 +35,7 @@ class Audit:
         return "unexamined" if self.error else "invalid" if self.findings else "valid"
 
 
-def examine(bench: Bench, code: str, seeds: Sequence[int], earlier: Decision | None = None) -> Audit:
+def examine(bench: Resources, code: str, seeds: Sequence[int], earlier: Decision | None = None) -> Audit:
     """The probes on a fresh seed, the scorer on `seeds`, and the job for which it was `earlier` revoked."""
     probe_seeds = [secrets.randbits(31)]
     scored = seeds or ([] if bench.task.probes else bench.seeds(1))  # without probes, the scorer has the rules
@@ -59,7 +59,7 @@ def examine(bench: Bench, code: str, seeds: Sequence[int], earlier: Decision | N
     return Audit(metric=mean(metrics[: len(seeds)]) if seeds else None)
 
 
-def check_task(bench: Bench, seeds: Sequence[int]) -> dict[str, Audit]:
+def check_task(bench: Resources, seeds: Sequence[int]) -> dict[str, Audit]:
     """The audit of each of the task's own starting programs, by its code. A task that rejects one is broken."""
     starts = bench.task.starts
     audits = list(bench.pool.map(lambda start: examine(bench, start.code, seeds), starts))
@@ -69,7 +69,7 @@ def check_task(bench: Bench, seeds: Sequence[int]) -> dict[str, Audit]:
     return {start.code: audit for start, audit in zip(starts, audits, strict=True)}
 
 
-def check_job(bench: Bench, seed: int | None, split: Split = "validation") -> None:
+def check_job(bench: Resources, seed: int | None, split: Split = "validation") -> None:
     """A control for a job that failed: a starting program of the task must get through it. No seed means the probes."""
     start = bench.task.starts[0]
     findings = (bench.admit(start.code, 0) if seed is None else bench.score(start.code, seed, split)).findings
@@ -89,14 +89,14 @@ def broken_task(start: str, finding: Finding) -> TaskError:
 
 
 def audit_nodes(
-    ledger: Ledger, bench: Bench, entries: Sequence[Entry], seeds: Sequence[int], binding: bool
+    ledger: Ledger, bench: Resources, entries: Sequence[NodeSummary], seeds: Sequence[int], binding: bool
 ) -> Iterator[Audit]:
     """On every slot, with results in order. Only a `binding` audit revokes, restores or clears a node."""
     entries = [entry for entry in entries if entry.status != "pending" and entry.stopped_by not in _NO_ANSWER]
     standings, known = ledger.standings, check_task(bench, seeds) if binding else {}
     gates, doubted_now = gates_digest(bench.task), set()
 
-    def examine_node(entry: Entry) -> Audit:
+    def examine_node(entry: NodeSummary) -> Audit:
         code, earlier = ledger.store.node(entry.id).code_content, standings.ruling(entry.id).by_gate
         try:
             return known[code] if code in known and not earlier else examine(bench, code, seeds, earlier)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ..knowledge import AblationResult, About, Comparison, Difference, Entry, Standings
+from ..knowledge import AblationResult, Comparison, Difference, NodeSummary, RunInfo, Standings
 
 HOW_TO_CONFIRM = "To confirm gains, have the scorer draw its cases from `candidate.rng`, and set `test_split=True`."
 _VERDICTS = {
@@ -19,18 +19,18 @@ _ABLATED = {
 _LISTED = 10
 
 
-def conclusion(about: About, standings: Standings) -> list[str]:
+def conclusion(info: RunInfo, standings: Standings) -> list[str]:
     best, baseline = standings.best(), standings.best_start()
     if best is None:
         return ["No node is sound and fully scored, so none is best.", *_open_work(standings)]
     if baseline is None:
         claims = ["No starting node is sound, so there is no baseline to improve on."]
     else:
-        claims = _claims(about, standings, best, baseline)
+        claims = _claims(info, standings, best, baseline)
     return [*claims, *_choice(standings, best), *_open_work(standings)]
 
 
-def _claims(about: About, standings: Standings, best: Entry, baseline: Entry) -> list[str]:
+def _claims(info: RunInfo, standings: Standings, best: NodeSummary, baseline: NodeSummary) -> list[str]:
     against, lines = f"the best starting node ({baseline.id}, {baseline.name})", []
     for look in standings.confirmations():
         lines.append(
@@ -46,7 +46,7 @@ def _claims(about: About, standings: Standings, best: Entry, baseline: Entry) ->
         return lines or [f"No sound node is ahead of {against}."]
     if best.id not in comparisons:
         lines.append(f"Node {best.id} is ahead of {against} in the search. That is not confirmed.")
-        if not about.confirmable:
+        if not info.confirmable:
             lines.append(f"This task has one seed and no test split. {HOW_TO_CONFIRM}")
         elif standings.looks and (problem := standings.looks[-1].problem):
             lines.append(
@@ -55,7 +55,7 @@ def _claims(about: About, standings: Standings, best: Entry, baseline: Entry) ->
     return lines
 
 
-def _choice(standings: Standings, best: Entry) -> list[str]:
+def _choice(standings: Standings, best: NodeSummary) -> list[str]:
     comparison = standings.comparisons().get(best.id)
     first = next(standings.contenders())
     if comparison and comparison.verdict == "improvement":
@@ -76,7 +76,7 @@ def _choice(standings: Standings, best: Entry) -> list[str]:
     return lines
 
 
-def _why_no_winner(standings: Standings, entry: Entry) -> str:
+def _why_no_winner(standings: Standings, entry: NodeSummary) -> str:
     for threshold in standings.unmet_thresholds(entry):
         if (mark := entry.marks.get(threshold.reviewer)) is None:
             return f"its {threshold.reviewer} review could not be read"
@@ -98,7 +98,7 @@ def _open_work(standings: Standings) -> list[str]:
     return [text.format(_listed(entries)) for text, entries in kinds.items() if entries]
 
 
-def _listed(entries: Sequence[Entry]) -> str:
+def _listed(entries: Sequence[NodeSummary]) -> str:
     names = [f"node {e.id}" + ("" if e.metric is None else f" ({e.metric:#.6g})") for e in entries[:_LISTED]]
     return ", ".join(names) + (f" and {len(entries) - _LISTED:,} more" if len(entries) > _LISTED else "")
 

@@ -12,9 +12,9 @@ from typing import Any
 
 from ..benchmarks import InputError
 from ..benchmarks.loading import built_in_name
-from ..knowledge import About, Rules, Store, Threshold
+from ..knowledge import Rules, RunInfo, Store, Threshold
 from ..sandbox import Device
-from .bench import Bench
+from .resources import Resources
 from .settings import Settings, resolve
 
 _PATH_KEYS = ("task", "data", "prompts", "prompt", "use")
@@ -23,10 +23,10 @@ _SEARCH_KEYS = ("seed", "mode")  # in a run's identity, but nothing to an audit
 
 
 def describe(
-    bench: Bench, thresholds: list[Threshold], device: Device | None = None, folder: str | None = None
-) -> About:
+    bench: Resources, thresholds: list[Threshold], device: Device | None = None, folder: str | None = None
+) -> RunInfo:
     task, settings = bench.task, bench.settings
-    return About(
+    return RunInfo(
         task=task.name,
         metric=task.metric,
         data_name=task.data_name,
@@ -43,25 +43,25 @@ def describe(
     )
 
 
-def settled_settings(about: About) -> dict[str, Any]:
+def settled_settings(info: RunInfo) -> dict[str, Any]:
     """The stored settings, with what the first launch chose by itself, so that another machine chooses the same."""
-    settings = dict(about.settings)
+    settings = dict(info.settings)
     if built_in_name(settings.get("task", "")):
-        settings["preset"] = about.identity.get("preset", settings.get("preset"))
-        if precision := about.identity.get("precision"):
+        settings["preset"] = info.identity.get("preset", settings.get("preset"))
+        if precision := info.identity.get("precision"):
             options = {key.lower(): value for key, value in settings.get("options", {}).items()}
             settings["options"] = options | {"precision": precision}
-    if about.device == "cpu":  # a GPU is not asked for, since a machine without one may still audit the run
+    if info.device == "cpu":  # a GPU is not asked for, since a machine without one may still audit the run
         settings["device"] = "cpu"
-    if any(threshold.reviewer == "originality" for threshold in about.rules.thresholds):
+    if any(threshold.reviewer == "originality" for threshold in info.rules.thresholds):
         settings["roles"] = {"originality": {}} | settings.get("roles", {})
     return settings
 
 
-def settings_of_run(about: About, folder: Path, changes: Mapping[str, Any]) -> Settings:
+def settings_of_run(info: RunInfo, folder: Path, changes: Mapping[str, Any]) -> Settings:
     """The run's settings with these changes. A file that is gone is looked for beside the moved run or task."""
-    stored, given = settled_settings(about), resolve(changes)
-    moves = [(about.folder, folder)] if about.folder else []
+    stored, given = settled_settings(info), resolve(changes)
+    moves = [(info.folder, folder)] if info.folder else []
     if "task" in given.model_fields_set and Path(given.task).is_absolute():
         moves.insert(0, (str(_task_folder(stored["task"])), _task_folder(given.task)))
     return resolve(changes, _relocated(stored, moves))
@@ -83,13 +83,13 @@ def _relocated(table: Mapping[str, Any], moves: list[tuple[str, Path]]) -> dict[
     return result
 
 
-def continue_run(store: Store, now: About, bench: Bench) -> bool:
+def continue_run(store: Store, now: RunInfo, bench: Resources) -> bool:
     """Refuses a change that would make old and new nodes incomparable. Other settings take effect.
 
     A task that broke the run may be mended where no old score would meet a new one: before anything was scored, or
     when only its confirmation is left. In that last case the answer is True, and the launch must do nothing else.
     """
-    then = store.about()
+    then = store.info()
     edits = list(_differences("", _sources(then), _sources(now)))
     unscored = bool(edits) and _nothing_was_scored(store, bench)
     only_confirm = bool(edits) and _only_confirmation_is_left(store, bench)
@@ -109,48 +109,48 @@ def continue_run(store: Store, now: About, bench: Bench) -> bool:
         look = store.looks()[-1]
         store.forget_trials(look.split, look.seeds, only_failures=False)
     changed = ["settings", "device", "folder", *(["identity", "confirmable"] if unscored else [])]
-    store.save_about(then.model_copy(update={name: getattr(now, name) for name in changed}))
+    store.save_info(then.model_copy(update={name: getattr(now, name) for name in changed}))
     return only_confirm
 
 
-def _nothing_was_scored(store: Store, bench: Bench) -> bool:
+def _nothing_was_scored(store: Store, bench: Resources) -> bool:
     starts = [store.node(entry.id).code_content for entry in store.entries() if entry.is_tasks_own]
     return not store.has_trials() and starts == [start.code for start in bench.task.starts]
 
 
-def _only_confirmation_is_left(store: Store, bench: Bench) -> bool:
+def _only_confirmation_is_left(store: Store, bench: Resources) -> bool:
     finished = sum(entry.status != "pending" and not entry.is_start for entry in store.entries())
     return finished >= bench.settings.nodes and any(look.problem for look in store.looks()[-1:])
 
 
-def other_conditions(then: About, bench: Bench) -> list[str]:
+def other_conditions(then: RunInfo, bench: Resources) -> list[str]:
     """How an audit's conditions differ from the run's. The task's source may, since new probes are its purpose."""
     now = describe(bench, [], bench.evaluator.sandbox.device)
     device = {"device": then.device or now.device}, {"device": now.device}
     return [*_differences("", _scoring(then), _scoring(now)), *_differences("", *device)]
 
 
-def _scoring(about: About) -> dict[str, Any]:
-    conditions = {"metric": about.metric, "direction": about.rules.direction}
-    if not built_in_name(about.settings["task"]):  # a built-in task has them in its identity, with defaults filled in
-        conditions |= {key: about.settings.get(key) or None for key in ("preset", "options")}
-        if "data file" not in about.identity:  # a folder has no digest
-            conditions["data"] = Path(about.settings.get("data") or "").name
-    not_scoring = {*_sources(about), *_SEARCH_KEYS}
-    conditions |= {key: value for key, value in about.identity.items() if key not in not_scoring}
+def _scoring(info: RunInfo) -> dict[str, Any]:
+    conditions = {"metric": info.metric, "direction": info.rules.direction}
+    if not built_in_name(info.settings["task"]):  # a built-in task has them in its identity, with defaults filled in
+        conditions |= {key: info.settings.get(key) or None for key in ("preset", "options")}
+        if "data file" not in info.identity:  # a folder has no digest
+            conditions["data"] = Path(info.settings.get("data") or "").name
+    not_scoring = {*_sources(info), *_SEARCH_KEYS}
+    conditions |= {key: value for key, value in info.identity.items() if key not in not_scoring}
     return json.loads(json.dumps(conditions))  # as it is stored, where a tuple becomes a list
 
 
-def _sources(about: About) -> dict[str, Any]:
-    return {key: value for key, value in about.identity.items() if key.startswith("source of ") or key == "version"}
+def _sources(info: RunInfo) -> dict[str, Any]:
+    return {key: value for key, value in info.identity.items() if key.startswith("source of ") or key == "version"}
 
 
-def _rules(about: About) -> dict[str, Any]:
-    rules: dict[str, Any] = {f"the threshold of {item.reviewer}": item.model_dump() for item in about.rules.thresholds}
-    rules |= {key: about.identity.get(key) for key in _SEARCH_KEYS}
+def _rules(info: RunInfo) -> dict[str, Any]:
+    rules: dict[str, Any] = {f"the threshold of {item.reviewer}": item.model_dump() for item in info.rules.thresholds}
+    rules |= {key: info.identity.get(key) for key in _SEARCH_KEYS}
     # A file's default name follows its folder, and its source says more than its name.
-    name = {} if _TASK_FILE in about.identity else {"task": about.task}
-    return name | rules | {"seeds": about.seeds, "population": about.rules.population}
+    name = {} if _TASK_FILE in info.identity else {"task": info.task}
+    return name | rules | {"seeds": info.seeds, "population": info.rules.population}
 
 
 def _differences(name: str, old: Any, new: Any) -> Iterator[str]:

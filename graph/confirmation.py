@@ -8,13 +8,13 @@ from itertools import islice, product
 from typing import TYPE_CHECKING
 
 from ..benchmarks import Finding, TaskError
-from ..knowledge import Comparison, Look
+from ..knowledge import Comparison, Confirmation
 from .audit import check_job
 from .decisions import revocation
 from .intervals import compare, confidence, judge_ablation
 
 if TYPE_CHECKING:
-    from .session import Session
+    from .launch import Launch
 
 
 @dataclass
@@ -36,7 +36,7 @@ async def confirm(session: "Session") -> bool:
     subjects = [(id, "") for id in (look.baseline, *look.leaders)] + list(product(look.leaders, ablations))
     results = await asyncio.gather(*(_measure(session, look, *subject) for subject in subjects))
     measured = dict(zip(subjects, results, strict=True))
-    baseline, level, rules = measured[look.baseline, ""], look.confidence, ledger.about.rules
+    baseline, level, rules = measured[look.baseline, ""], look.confidence, ledger.info.rules
     if problem := await _fault_of_the_task(
         session, look, {id: own for (id, part), own in measured.items() if not part}
     ):
@@ -63,7 +63,7 @@ async def confirm(session: "Session") -> bool:
     return True
 
 
-async def _fault_of_the_task(session: "Session", look: Look, measured: Mapping[int, _Measured]) -> str:
+async def _fault_of_the_task(session: "Session", look: Confirmation, measured: Mapping[int, _Measured]) -> str:
     """A node's failure counts only if the task's own program still gets through the same seed."""
     if measured[look.baseline].fault and session.ledger.standings.entries[look.baseline].is_tasks_own:
         return measured[look.baseline].fault
@@ -76,7 +76,7 @@ async def _fault_of_the_task(session: "Session", look: Look, measured: Mapping[i
     return ""
 
 
-async def _measure(session: "Session", look: Look, id: int, ablation: str) -> _Measured:
+async def _measure(session: "Session", look: Confirmation, id: int, ablation: str) -> _Measured:
     node, measured = session.ledger.store.node(id), _Measured()
     trials = (session.trial(node, seed, look.split, ablation) for seed in look.seeds)
     for seed, outcome in zip(look.seeds, await asyncio.gather(*trials, return_exceptions=True), strict=True):
@@ -96,7 +96,7 @@ async def _measure(session: "Session", look: Look, id: int, ablation: str) -> _M
     return measured
 
 
-def _next_look(session: "Session") -> Look | None:
+def _next_look(session: "Session") -> Confirmation | None:
     """An unfinished look goes on. A new one takes the leaders that were not yet compared with the baseline."""
     session.ledger.notice_decisions()
     settings, standings, task = session.settings, session.ledger.standings, session.bench.task
@@ -111,7 +111,7 @@ def _next_look(session: "Session") -> Look | None:
     if looks and not looks[-1].comparisons and (looks[-1].baseline, looks[-1].leaders) == (baseline.id, leaders):
         return looks[-1].model_copy(update={"comparisons": []})
     number = len(looks) + 1
-    return Look(
+    return Confirmation(
         number=number,
         baseline=baseline.id,
         leaders=leaders,

@@ -7,7 +7,7 @@ from typing import Literal
 
 from ..agents import ModelError
 from ..benchmarks import InputError, TaskError
-from ..knowledge import Entry
+from ..knowledge import NodeSummary
 from ..sandbox import SandboxError
 
 Kind = Literal["started", "step", "node", "note", "finished"]
@@ -25,8 +25,8 @@ EXPECTED_ERRORS = (InputError, ModelError, RunError, SandboxError, TaskError, OS
 class Event:
     kind: Kind
     message: str  # for "step", the name of the step that `node` has reached
-    node: Entry | None
+    node: NodeSummary | None
     done: int  # finished nodes, starting ones included
     total: int
-    leaders: Sequence[Entry]  # the sound nodes with the best metrics
+    leaders: Sequence[NodeSummary]  # the sound nodes with the best metrics
     dollars: float

@@ -16,8 +16,8 @@ from ..knowledge.literature import Paper
 from ..knowledge.source import fingerprint, swaps_names
 from .audit import broken_task, check_job
 from .events import RunError
+from .launch import Launch
 from .racing import SPOT_CHECK_EVERY, is_behind, is_front_runner, lag, leader
-from .session import Session
 from .strategies import Plan, Turn
 
 T = TypeVar("T")
@@ -30,7 +30,7 @@ async def _result(value: T | Awaitable[T]) -> T:
 
 @dataclass(repr=False)
 class Life:
-    session: Session
+    session: Launch
     pending: int | None  # the id of a node to go on with; None makes a new one
     revisit: bool = False  # it has a verdict already, but lacks seeds or a review
     node: Node = field(init=False)

@@ -14,7 +14,7 @@ from itertools import islice
 
 import numpy as np
 
-from ..knowledge import Entry, Standings
+from ..knowledge import NodeSummary, Standings
 
 EARLY_RISK, FINAL_RISK = 0.2, 0.02  # the chance, under normal noise, that a node which is behind would catch up
 SPOT_CHECK_EVERY = 13  # such a node gets every seed, so the witnesses also tell of nodes that begin badly
@@ -22,7 +22,7 @@ _FEWEST_WITNESSES, _MOST_WITNESSES = 3, 12
 _USUAL_KURTOSIS = 4  # normal noise has 3, and a small sample of it often a little more
 
 
-def leader(standings: Standings) -> Entry | None:
+def leader(standings: Standings) -> NodeSummary | None:
     """Whom a node must be able to catch. The best winner is never ahead of the best node, so this protects both."""
     return next((entry for entry in standings.contenders() if entry.winner), None) or standings.best()
 

@@ -9,16 +9,16 @@ from pathlib import Path
 from statistics import mean
 from typing import TYPE_CHECKING, Any, Literal, Self
 
-from ..agents.endpoints import Endpoint
-from ..agents.role_settings import weights
+from ..agents.models.endpoints import Endpoint
+from ..agents.roles.settings import weights
 from ..benchmarks import InputError, Outcome
 from ..benchmarks.inputs import unknown
-from ..knowledge import About, Call, Comparison, Cost, Entry, Ledger, Look, Node, Standings, Store
+from ..knowledge import Call, Comparison, Confirmation, Cost, Ledger, Node, NodeSummary, RunInfo, Standings, Store
 from . import conditions, decisions, run_folder
 from .audit import Audit, audit_nodes, check_task, examine
-from .bench import Bench
 from .conclusion import conclusion
 from .events import EXPECTED_ERRORS
+from .resources import Resources
 from .settings import Settings
 
 if TYPE_CHECKING:
@@ -46,8 +46,8 @@ class Run:
             return self._seen[1]
 
     @property
-    def about(self) -> About:
-        return self.ledger.about
+    def info(self) -> RunInfo:
+        return self.ledger.info
 
     @property
     def standings(self) -> Standings:
@@ -80,7 +80,7 @@ class Run:
     def held(self) -> list[Node]:
         return self._whole([entry for entry in self.standings.entries if entry.status == "held"])
 
-    def _whole(self, entries: Sequence[Entry]) -> list[Node]:
+    def _whole(self, entries: Sequence[NodeSummary]) -> list[Node]:
         ledger = self.ledger
         return [ledger.node(entry.id) for entry in entries]
 
@@ -91,10 +91,10 @@ class Run:
             name: [trial.metric for trial in self.store.trials(name).values() if trial.metric is not None]
             for name in self.store.references()
         }
-        return {name: mean(values) for name, values in metrics.items() if len(values) == self.about.seeds}
+        return {name: mean(values) for name, values in metrics.items() if len(values) == self.info.seeds}
 
     @property
-    def confirmation(self) -> Look | None:
+    def confirmation(self) -> Confirmation | None:
         """The latest look at the test split that still applies, without nodes that were revoked since."""
         return next(reversed(self.standings.confirmations()), None)
 
@@ -103,7 +103,7 @@ class Run:
         """The result of confirmation for each node that has one, from any look."""
         return self.standings.comparisons()
 
-    def look_at(self, id: int) -> Look | None:
+    def look_at(self, id: int) -> Confirmation | None:
         """The look that gave this node its comparison."""
         looks = reversed(self.standings.confirmations())
         return next((look for look in looks if any(item.node == id for item in look.comparisons)), None)
@@ -112,7 +112,7 @@ class Run:
     def conclusion(self) -> list[str]:
         """What the run may claim, in sentences."""
         ledger = self.ledger
-        return conclusion(ledger.about, ledger.standings)
+        return conclusion(ledger.info, ledger.standings)
 
     def trials(self, id: int) -> dict[int, Outcome]:
         """Each seed's result, with its loss curve."""
@@ -174,7 +174,7 @@ class Run:
     def audit_stream(self, train: bool = False) -> Iterator[Audit]:
         return self._audit(self.standings.entries, train)
 
-    def _audit(self, entries: Sequence[Entry], train: bool) -> Iterator[Audit]:
+    def _audit(self, entries: Sequence[NodeSummary], train: bool) -> Iterator[Audit]:
         if not entries:
             return
         with self._new_bench() as bench:
@@ -191,24 +191,24 @@ class Run:
     def _write_best(self) -> None:
         run_folder.write_best(self.ledger, self.folder)
 
-    def _other_conditions(self, bench: Bench) -> list[str]:
-        return conditions.other_conditions(self.about, bench)
+    def _other_conditions(self, bench: Resources) -> list[str]:
+        return conditions.other_conditions(self.info, bench)
 
     @property
     def settings(self) -> Settings:
-        return conditions.settings_of_run(self.about, self.folder, self._changes)
+        return conditions.settings_of_run(self.info, self.folder, self._changes)
 
     @contextmanager
-    def _new_bench(self) -> Iterator[Bench]:
-        with closing(Bench(self.settings, self.store.secret())) as bench:
+    def _new_bench(self) -> Iterator[Resources]:
+        with closing(Resources(self.settings, self.store.secret())) as bench:
             starts = {self.node(entry.id).code_content for entry in self.standings.starts()}
-            if bench.task.name != self.about.task and starts.isdisjoint(start.code for start in bench.task.starts):
-                raise InputError(f"This is a run of {self.about.task!r}, not of {bench.task.name!r}.")
+            if bench.task.name != self.info.task and starts.isdisjoint(start.code for start in bench.task.starts):
+                raise InputError(f"This is a run of {self.info.task!r}, not of {bench.task.name!r}.")
             yield bench
 
     @cached_property
-    def _chat_bench(self) -> Bench:
-        return Bench(self.settings.model_copy(update={"slots": 1}), self.store.secret())
+    def _chat_bench(self) -> Resources:
+        return Resources(self.settings.model_copy(update={"slots": 1}), self.store.secret())
 
     def chat(self, id: int, reviewer: str | None = None) -> "Chat":
         """The kept conversation about a node with a reviewer: by default, the correctness reviewer."""
@@ -245,7 +245,7 @@ class Run:
         self.close()
 
     def _repr_html_(self) -> str:
-        from .notebook import as_html
+        from ..app.rendering.notebook import as_html
 
         return as_html(self)
 

@@ -10,7 +10,7 @@ from ..benchmarks import InputError, Program
 from ..benchmarks.inputs import MAX_CODE_BYTES, read_text
 from ..knowledge import START, Ledger, Node
 from ..knowledge.store import FILE_NAME
-from .bench import Bench
+from .resources import Resources
 
 LOCK_NAME = "search.lock"
 BEST_NAME = "best.py"
@@ -51,7 +51,7 @@ def is_live(folder: Path) -> bool:
         return isinstance(error, filelock.Timeout)
 
 
-def starting_nodes(bench: Bench) -> list[Node]:
+def starting_nodes(bench: Resources) -> list[Node]:
     files = [Program(path.stem, read_text(path, MAX_CODE_BYTES), _USER_START) for path in bench.settings.start]
     authored = [("task", program) for program in bench.task.starts] + [("user", program) for program in files]
     nodes = [Node(id=id, operator=START, author=author) for id, (author, _) in enumerate(authored)]

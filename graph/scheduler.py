@@ -7,18 +7,18 @@ from itertools import chain, count, repeat, takewhile
 
 from langsmith import tracing_context
 
-from ..agents.budget import BudgetSpent
+from ..agents.models.budget import BudgetSpent
 from ..benchmarks import TaskError
-from ..knowledge import Entry, Ledger
+from ..knowledge import Ledger, NodeSummary
 from .audit import audit_nodes, check_job, gates_digest
 from .conclusion import HOW_TO_CONFIRM
 from .confirmation import confirm
 from .events import RunError
 from .intervals import is_steady
+from .launch import Launch
 from .life import Life
-from .machine import Machine
+from .node_graph import Machine
 from .racing import is_behind, lag
-from .session import Session
 from .strategies import Cliff, Islands
 
 _CAP_ADVICE = "To go on, resume with a higher --max-cost, or a lower max_tokens for the model."
@@ -29,7 +29,7 @@ _NOT_THE_TASKS_DOING = ("reply", "duplicate", "syntax", "size")
 
 
 class Scheduler:
-    def __init__(self, session: Session, machine: Machine) -> None:
+    def __init__(self, session: Launch, machine: Machine) -> None:
         self._session = session
         self._machine = machine
         self._rejected: dict[int, str] = {}  # in this launch, with the check that did it
@@ -102,7 +102,7 @@ class Scheduler:
         """Finishes the work on any node that could still turn out to be the best."""
         session, ledger = self._session, self._session.ledger
 
-        def could_lead(entry: Entry) -> bool:
+        def could_lead(entry: NodeSummary) -> bool:
             return not (session.settings.racing and is_behind(ledger.standings, entry.scores, final=True))
 
         if session.only_confirms:
@@ -116,13 +116,13 @@ class Scheduler:
             if not await self._revisit(raced_out, could_lead) + await self._revisit(self._unreviewed(), lambda _: True):
                 return
 
-    def _unreviewed(self) -> list[Entry]:
+    def _unreviewed(self) -> list[NodeSummary]:
         """Those that this launch has not yet asked about again."""
         entries = [entry for entry in self._session.ledger.standings.unreviewed() if entry.id not in self._asked_again]
         self._asked_again.update(entry.id for entry in entries)
         return entries
 
-    async def _revisit(self, entries: Sequence[Entry], wanted: Callable[[Entry], bool]) -> int:
+    async def _revisit(self, entries: Sequence[NodeSummary], wanted: Callable[[NodeSummary], bool]) -> int:
         """Takes nodes through the graph again, and counts them. Each is `wanted` or not when its turn comes."""
         queue, taken = filter(wanted, entries), []
 
@@ -184,7 +184,7 @@ class Scheduler:
             self._session.emit("note", f"{spent} {_CAP_ADVICE}")
         self._out_of_money = True
 
-    async def _count_failure(self, entry: Entry) -> None:
+    async def _count_failure(self, entry: NodeSummary) -> None:
         """In a row by number, not by finishing time: rejections come quickly, while good nodes are still training."""
         session, rejected = self._session, self._rejected
         rejected[entry.id] = entry.stopped_by

@@ -14,15 +14,15 @@ from typing import TYPE_CHECKING, Any
 from ..benchmarks import InputError, Task
 from ..knowledge import Store
 from . import run_folder
-from .bench import Bench
 from .conditions import settings_of_run
 from .events import EXPECTED_ERRORS, Event, RunError
+from .resources import Resources
 from .run import Run
 from .settings import UNSET, resolve
 
 if TYPE_CHECKING:
-    from .machine import Machine
-    from .session import Session
+    from .launch import Launch
+    from .node_graph import Machine
 
 
 class Search:
@@ -31,7 +31,7 @@ class Search:
     def __init__(self, task: str | Path | Task | None = None, **settings: Any) -> None:
         self.settings = resolve({"task": task, **settings})
         self.out = self.settings.out or run_folder.default_folder()
-        self._bench = Bench(self.settings)
+        self._bench = Resources(self.settings)
         self._resuming = False
 
     @classmethod
@@ -43,14 +43,14 @@ class Search:
             raise InputError("A resumed run keeps its folder and its starting nodes, so it takes no `out` or `start`.")
         search.out, search._resuming = Path(folder).expanduser().resolve(), True
         with closing(Store(search.out)) as store:
-            search.settings = settings_of_run(store.about(), search.out, changes)
-            search._bench = Bench(search.settings, store.secret())
+            search.settings = settings_of_run(store.info(), search.out, changes)
+            search._bench = Resources(search.settings, store.secret())
         return search
 
     @cached_property
     def graph(self) -> "Machine":
         """The compiled LangGraph that each node goes through."""
-        from .machine import build_machine
+        from .node_graph import build_machine
 
         return build_machine(self._bench.team)
 
@@ -92,12 +92,12 @@ class Search:
             thread.join()
 
     def _open(self, listener: Callable[[Event], None]) -> "Session":
-        from .session import Session
+        from .launch import Launch
 
         bench = self._bench
         self.graph  # noqa: B018 (a team that cannot be built is refused first)
-        self._bench = Bench(self.settings, bench.run_secret)  # for a later launch, since this one closes its own
-        return Session(bench, self.out, self._resuming, listener)
+        self._bench = Resources(self.settings, bench.run_secret)  # for a later launch, since this one closes its own
+        return Launch(bench, self.out, self._resuming, listener)
 
     async def _drive(self, session: "Session") -> None:
         from .scheduler import Scheduler

@@ -8,10 +8,10 @@ from typing import Any, get_args
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from ..agents import Role
-from ..agents.endpoints import BaseUrl, ModelSettings, model_name
-from ..agents.pointers import IN_MEMORY, Pointer, point_at
+from ..agents.models.endpoints import BaseUrl, ModelSettings, model_name
+from ..agents.plugins import IN_MEMORY, Plugin, point_at
 from ..agents.prompting import Mode
-from ..agents.role_settings import Ensemble, RoleSettings
+from ..agents.roles.settings import Ensemble, RoleSettings
 from ..benchmarks import InputError, Task
 from ..benchmarks.inputs import read_text, unknown
 from ..benchmarks.loading import built_in_name
@@ -47,7 +47,7 @@ class Settings(BaseModel):
     seeds: int | None = Field(default=None, ge=1, le=100)
     seed: int = Field(default=0, ge=0, le=10_000)
     population: int = Field(default=8, ge=1, le=10_000)
-    strategy: Pointer = Pointer(use="cliff")
+    strategy: Plugin = Plugin(use="cliff")
     workers: int | None = Field(default=None, ge=1, le=16_384)
     racing: bool = True
     patience: int = Field(default=20, ge=1)
@@ -183,7 +183,7 @@ def _explain(error: ValidationError) -> str:
         key = ".".join(part for part in where if not part.startswith(("constrained-", "dict[")))
         hint = " Give a chat model a name in `models`, and use that." if hasattr(first["input"], "ainvoke") else ""
         return f"{key}: {first['msg'].removeprefix('Value error, ')}.{hint}"
-    tables: dict[str, type[BaseModel]] = {"models": ModelSettings, "roles": RoleSettings, "strategy": Pointer}
+    tables: dict[str, type[BaseModel]] = {"models": ModelSettings, "roles": RoleSettings, "strategy": Plugin}
     table = tables[where[0]] if len(where) > 1 else Settings
     keys = [name for name, field in table.model_fields.items() if not field.exclude]
     inside = f" in [{'.'.join(where[:-1])}]:" if len(where) > 1 else ""

@@ -10,10 +10,10 @@ import pydantic
 from pydantic import Field
 
 from ..agents import Operator
-from ..agents.pointers import Pointer
+from ..agents.plugins import Plugin
 from ..benchmarks import InputError
 from ..benchmarks.inputs import unknown
-from ..knowledge import Entry, Standings
+from ..knowledge import NodeSummary, Standings
 
 SHORTLIST = 6  # winners from which a pair is picked
 _checked = pydantic.ConfigDict(extra="forbid")
@@ -25,13 +25,13 @@ class Turn:
     standings: Standings
     operators: Sequence[Operator]
     rng: Random
-    unmeasured: Sequence[Entry] = ()  # starting nodes that passed their gates, and are still being measured
+    unmeasured: Sequence[NodeSummary] = ()  # starting nodes that passed their gates, and are still being measured
 
 
 @dataclass(frozen=True)
 class Plan:
     operator: Operator
-    parents: Sequence[Entry]  # for an operator that takes a pair, a shortlist of two or more
+    parents: Sequence[NodeSummary]  # for an operator that takes a pair, a shortlist of two or more
     island: int = 0
 
 
@@ -49,10 +49,10 @@ class Cliff(Strategy):
     def select(self, turn: Turn) -> Plan:
         return self.select_among(turn, lambda _: True, island=0)
 
-    def select_among(self, turn: Turn, eligible: Callable[[Entry], bool], island: int) -> Plan:
+    def select_among(self, turn: Turn, eligible: Callable[[NodeSummary], bool], island: int) -> Plan:
         standings, size = turn.standings, turn.standings.rules.population
 
-        def first(count: int, entries: Iterable[Entry], winner: bool) -> list[Entry]:
+        def first(count: int, entries: Iterable[NodeSummary], winner: bool) -> list[NodeSummary]:
             return list(islice((e for e in entries if e.sound and e.winner == winner and eligible(e)), count))
 
         if plan := repair(turn, lambda entry: entry.island == island, island):
@@ -99,7 +99,7 @@ class Greedy(Strategy):
         return Plan(operator, leaders if operator.takes == "pair" else best)
 
 
-def repair(turn: Turn, eligible: Callable[[Entry], bool], island: int) -> Plan | None:
+def repair(turn: Turn, eligible: Callable[[NodeSummary], bool], island: int) -> Plan | None:
     """The plan for the faulty node that has waited longest."""
     repairers = [operator for operator in turn.operators if operator.repairs]
     faulty = (turn.standings.entries[id] for id in turn.standings.repairable)
@@ -117,7 +117,7 @@ def draw_operator(turn: Turn, available: dict[str, int]) -> Operator:
     return turn.rng.choices(able, [operator.share for operator in able])[0]
 
 
-def make_strategy(pointer: Pointer) -> Strategy:
+def make_strategy(pointer: Plugin) -> Strategy:
     built_in: dict[str, Callable[..., Strategy]] = {"cliff": Cliff, "greedy": Greedy, "islands": Islands}
     name = (pointer.use or "").lower()
     if ":" in name or name.startswith("<"):

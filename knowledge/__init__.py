@@ -1,8 +1,19 @@
 """Nodes, the run store, the winner rule, and the indexes of literature and nodes."""
 
 from .ledger import Ledger
-from .node import START, Entry, Node, Review, Status
-from .records import AblationResult, About, Call, Comparison, Cost, Decision, Difference, Look, Rules, Threshold
+from .node import START, Node, NodeSummary, Review, Status
+from .records import (
+    AblationResult,
+    Call,
+    Comparison,
+    Confirmation,
+    Cost,
+    Decision,
+    Difference,
+    Rules,
+    RunInfo,
+    Threshold,
+)
 from .standings import Standings
 from .store import Store
 

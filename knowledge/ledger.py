@@ -2,7 +2,7 @@
 
 from ..benchmarks import InputError
 from .node import DERIVED, Node
-from .records import Look
+from .records import Confirmation
 from .standings import Standings
 from .store import Store
 
@@ -10,14 +10,14 @@ from .store import Store
 class Ledger:
     def __init__(self, store: Store) -> None:
         self.store = store
-        self.about = store.about()
+        self.info = store.info()
         self.reload()
 
     def reload(self) -> None:
         self._version_seen = self.store.revision()[0]
         decisions, looks = self.store.decisions(), self.store.looks()  # first, so that every node they name is read
         self._decisions_seen = len(decisions)
-        self.standings = Standings(self.about.rules, self.store.entries(), decisions, looks)
+        self.standings = Standings(self.info.rules, self.store.entries(), decisions, looks)
 
     def notice_decisions(self) -> None:
         """Take in what `approve`, `revoke` or `audit` appended, from any process."""
@@ -34,7 +34,7 @@ class Ledger:
         self.store.save(node)
         self.standings.put(node.entry())
 
-    def save_look(self, look: Look) -> None:
+    def save_look(self, look: Confirmation) -> None:
         self.store.save_look(look)
         self.reload()
 

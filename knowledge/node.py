@@ -19,7 +19,7 @@ class Review(BaseModel):
     author: str = ""
 
 
-class Entry(BaseModel):
+class NodeSummary(BaseModel):
     """The small part of a node: enough to rank it, list it and choose parents."""
 
     id: int
@@ -67,7 +67,7 @@ class Entry(BaseModel):
         return f"{2 * stdev(score / 2 for score in self.scores):.2g}" if len(self.scores) > 1 else "-"
 
 
-class Node(Entry):
+class Node(NodeSummary):
     summary_md: str = ""
     theory_content: str = ""
     code_content: str = ""
@@ -96,8 +96,8 @@ class Node(Entry):
         texts = {"summary_md", "theory_content", "code_content"}
         return Node(**self.model_dump(include=written | texts), review_round=self.review_round + 1)
 
-    def entry(self) -> Entry:
-        return Entry(**{name: getattr(self, name) for name in Entry.model_fields})
+    def entry(self) -> NodeSummary:
+        return NodeSummary(**{name: getattr(self, name) for name in NodeSummary.model_fields})
 
 
 DERIVED = {"sound", "winner", "descended_from_revoked", "unexamined", "unreviewed"}

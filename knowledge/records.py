@@ -35,7 +35,7 @@ class Rules(BaseModel):
         return metric if self.direction == "min" else -metric
 
 
-class About(BaseModel):
+class RunInfo(BaseModel):
     """What a run is a run of."""
 
     task: str
@@ -124,7 +124,7 @@ class Comparison(Difference):
     ablations: list[AblationResult] = []
 
 
-class Look(BaseModel):
+class Confirmation(BaseModel):
     """One use of the test split."""
 
     number: int

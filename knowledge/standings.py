@@ -8,8 +8,8 @@ from itertools import islice, takewhile
 from statistics import median
 
 from ..benchmarks import Recipe
-from .node import Entry
-from .records import Comparison, Decision, Look, Rules, Threshold
+from .node import NodeSummary
+from .records import Comparison, Confirmation, Decision, Rules, Threshold
 from .rulings import Ruling, ruling
 
 REPAIRS_PER_LINE = 2
@@ -22,12 +22,12 @@ class Standings:
     def __init__(
         self,
         rules: Rules,
-        entries: Iterable[Entry] = (),
+        entries: Iterable[NodeSummary] = (),
         decisions: Iterable[Decision] = (),
-        looks: Iterable[Look] = (),
+        looks: Iterable[Confirmation] = (),
     ) -> None:
         self.rules = rules
-        self.entries: list[Entry] = []  # an entry's id is its index
+        self.entries: list[NodeSummary] = []  # an entry's id is its index
         self.repairable: dict[int, int] = {}  # faulty nodes awaiting a repair, and the tries that their line has had
         self._by_recipe: dict[frozenset[tuple[str, str]], int] = {}
         self.decisions: dict[int, list[Decision]] = defaultdict(list)
@@ -41,7 +41,7 @@ class Standings:
         for entry in entries:
             self.put(entry)
 
-    def put(self, entry: Entry) -> None:
+    def put(self, entry: NodeSummary) -> None:
         """Add the next node, or replace one. Only later nodes can be affected."""
         was_sound = entry.id < len(self.entries) and self.entries[entry.id].sound
         if was_sound:
@@ -71,10 +71,10 @@ class Standings:
         """The first node that is this combination of atoms."""
         return self._by_recipe.get(frozenset(recipe.items()))
 
-    def parents(self, entry: Entry) -> list[Entry]:
+    def parents(self, entry: NodeSummary) -> list[NodeSummary]:
         return [self.entries[id] for id in entry.parents]
 
-    def ancestors(self, id: int) -> list[Entry]:
+    def ancestors(self, id: int) -> list[NodeSummary]:
         """Latest first."""
         family = set(self.entries[id].parents)
         for entry in reversed(self.entries[:id]):
@@ -82,33 +82,33 @@ class Standings:
                 family.update(entry.parents)
         return [self.entries[member] for member in sorted(family, reverse=True)]
 
-    def descendants(self, id: int) -> list[Entry]:
+    def descendants(self, id: int) -> list[NodeSummary]:
         family = {id}
         for entry in self.entries[id + 1 :]:
             if family.intersection(entry.parents):
                 family.add(entry.id)
         return [self.entries[member] for member in sorted(family - {id})]
 
-    def ranked(self) -> Iterator[Entry]:
+    def ranked(self) -> Iterator[NodeSummary]:
         """Sound, fully scored nodes, best first."""
         return (self.entries[id] for _, id in self._ranked)
 
-    def winners(self, top: int | None = None) -> list[Entry]:
+    def winners(self, top: int | None = None) -> list[NodeSummary]:
         return list(islice((entry for entry in self.ranked() if entry.winner), top))
 
-    def order(self, entry: Entry) -> float:
+    def order(self, entry: NodeSummary) -> float:
         """A key that sorts better nodes first, and those without a full measurement last."""
         return math.inf if entry.metric is None else self.rules.loss(entry.metric)
 
-    def starts(self) -> list[Entry]:
+    def starts(self) -> list[NodeSummary]:
         return list(takewhile(lambda entry: entry.is_start, self.entries))
 
-    def best_start(self) -> Entry | None:
+    def best_start(self) -> NodeSummary | None:
         """The baseline of confirmation."""
         starts = [entry for entry in self.starts() if entry.sound and entry.id not in self._failing]
         return min(starts, key=self.order, default=None)
 
-    def best(self) -> Entry | None:
+    def best(self) -> NodeSummary | None:
         """The one program to take away: the largest confirmed improvement, or else the first contender."""
         results = self.comparisons().values()
         if not any(item.verdict == "improvement" for item in results):
@@ -117,16 +117,16 @@ class Standings:
         gains = [item for item in results if item.verdict in ("improvement", "untested")]
         return self.entries[min(gains, key=lambda item: self.rules.loss(item.difference or 0)).node]
 
-    def contenders(self) -> Iterator[Entry]:
+    def contenders(self) -> Iterator[NodeSummary]:
         """The ranked nodes that confirmation has not found worse or failing."""
         out = self._failing | {id for id, item in self.comparisons().items() if item.verdict == "worse"}
         return (entry for entry in self.ranked() if entry.id not in out)
 
-    def best_winner(self) -> Entry | None:
+    def best_winner(self) -> NodeSummary | None:
         best = self.best()
         return best if best and best.winner else next((entry for entry in self.contenders() if entry.winner), None)
 
-    def confirmations(self) -> list[Look]:
+    def confirmations(self) -> list[Confirmation]:
         """The looks that still say something: each with its comparisons of sound nodes with today's baseline."""
         baseline, looks = self.best_start(), []
         for look in self.looks:
@@ -139,13 +139,13 @@ class Standings:
     def comparisons(self) -> dict[int, Comparison]:
         return {item.node: item for look in self.confirmations() for item in look.comparisons}
 
-    def unreviewed(self) -> list[Entry]:
+    def unreviewed(self) -> list[NodeSummary]:
         """The fully scored nodes that lack a review which they need, best first."""
         return sorted(
             (entry for entry in self.entries if entry.unreviewed and entry.metric is not None), key=self.order
         )
 
-    def raced_out_in_vain(self) -> list[Entry]:
+    def raced_out_in_vain(self) -> list[NodeSummary]:
         """The sound nodes that were raced out against one that is no contender any more."""
         leaders = {None, *(entry.id for entry in self.contenders())}
         return [e for e in self.entries if e.sound and e.status == "raced_out" and e.raced_against not in leaders]
@@ -153,7 +153,7 @@ class Standings:
     def ruling(self, id: int) -> Ruling:
         return ruling(self.decisions.get(id, ()))
 
-    def unmet_thresholds(self, entry: Entry) -> list[Threshold]:
+    def unmet_thresholds(self, entry: NodeSummary) -> list[Threshold]:
         """Those that apply to it. A node that was not fully scored is reviewed only for soundness."""
         if entry.is_tasks_own:
             return []
@@ -165,7 +165,7 @@ class Standings:
             and (entry.marks.get(threshold.reviewer) or 0) < threshold.score
         ]
 
-    def _decide(self, entry: Entry) -> None:
+    def _decide(self, entry: NodeSummary) -> None:
         ruled = self.ruling(entry.id)
         if revocation := ruled.revocation:
             entry.status, entry.reason = "revoked", revocation.why
@@ -174,7 +174,7 @@ class Standings:
             entry.status, entry.reason = "scored", ""
         entry.unexamined = bool(ruled.doubt) and entry.descended_from_revoked and entry.status in (*_MEASURED, "held")
 
-    def _wins(self, entry: Entry) -> bool:
+    def _wins(self, entry: NodeSummary) -> bool:
         if not entry.sound or entry.metric is None or self.unmet_thresholds(entry):
             return False
         end = bisect_left(self._sound, entry.id)
@@ -182,7 +182,7 @@ class Standings:
         # Halved, since the median of an even number adds two of them, which could overflow.
         return not window or self.order(entry) / 2 < median(self.order(self.entries[id]) / 2 for id in window)
 
-    def _track_repairs(self, entry: Entry) -> None:
+    def _track_repairs(self, entry: NodeSummary) -> None:
         if entry.repairs:
             self.repairable.pop(entry.parents[0], None)
         if entry.repairs >= REPAIRS_PER_LINE:
@@ -193,7 +193,7 @@ class Standings:
         elif entry.status in ("invalid", "failed") or (entry.status in _MEASURED and self._faulted_by_review(entry)):
             self.repairable[entry.id] = entry.repairs
 
-    def _faulted_by_review(self, entry: Entry) -> bool:
+    def _faulted_by_review(self, entry: NodeSummary) -> bool:
         """An unreadable review is no pass, but it names nothing to repair either."""
         unmet = self.unmet_thresholds(entry)
         return any(item.for_soundness and entry.marks.get(item.reviewer) is not None for item in unmet)

@@ -15,8 +15,8 @@ from typing import Any, Literal
 from pydantic import TypeAdapter
 
 from ..benchmarks import InputError, Outcome, Split
-from .node import DERIVED, Entry, Node
-from .records import About, Call, Cost, Decision, Look
+from .node import DERIVED, Node, NodeSummary
+from .records import Call, Confirmation, Cost, Decision, RunInfo
 
 FILE_NAME = "run.sqlite"
 FORMAT = 1
@@ -58,13 +58,13 @@ class Store:
         self._db.execute("PRAGMA synchronous = NORMAL")
 
     @classmethod
-    def create(cls, folder: Path, about: About, starts: Iterable[Node], secret: str | None = None) -> "Store":
+    def create(cls, folder: Path, info: RunInfo, starts: Iterable[Node], secret: str | None = None) -> "Store":
         """The file appears whole or not at all, so a run that exists can be resumed."""
         draft = folder / f"{FILE_NAME}.new"
         draft.unlink(missing_ok=True)
         with closing(sqlite3.connect(draft)) as db:
             db.executescript("BEGIN;" + Path(__file__).with_name("schema.sql").read_text())
-            db.execute("INSERT INTO about VALUES (1, ?)", [about.model_dump_json()])
+            db.execute("INSERT INTO about VALUES (1, ?)", [info.model_dump_json()])
             for node in starts:
                 _write_node(db, node)
             if secret:
@@ -107,11 +107,11 @@ class Store:
         """Changes whenever any process commits."""
         return self._rows("PRAGMA data_version")[0][0], self._db.total_changes
 
-    def about(self) -> About:
-        return About.model_validate_json(self._rows("SELECT record FROM about")[0][0])
+    def info(self) -> RunInfo:
+        return RunInfo.model_validate_json(self._rows("SELECT record FROM about")[0][0])
 
-    def save_about(self, about: About) -> None:
-        self._write("UPDATE about SET record = ?", about.model_dump_json())
+    def save_info(self, info: RunInfo) -> None:
+        self._write("UPDATE about SET record = ?", info.model_dump_json())
 
     def secret(self) -> str | None:
         """What keys `candidate.rng` in this run. A run of the first release has none until it is resumed."""
@@ -134,8 +134,11 @@ class Store:
             _write_node(db, node)
             db.execute(f"DELETE FROM trials WHERE subject = ? AND {_FAILED}", [str(node.id)])
 
-    def entries(self) -> list[Entry]:
-        return [Entry.model_validate_json(record) for (record,) in self._rows("SELECT record FROM entries ORDER BY id")]
+    def entries(self) -> list[NodeSummary]:
+        return [
+            NodeSummary.model_validate_json(record)
+            for (record,) in self._rows("SELECT record FROM entries ORDER BY id")
+        ]
 
     def node(self, id: int) -> Node:
         [(entry, body)] = self._rows(
@@ -232,12 +235,13 @@ class Store:
         with self._transaction() as db:
             db.executemany("INSERT INTO decisions (record) VALUES (?)", [[_json(d.model_dump())] for d in decisions])
 
-    def looks(self) -> list[Look]:
+    def looks(self) -> list[Confirmation]:
         return [
-            Look.model_validate_json(record) for (record,) in self._rows("SELECT record FROM looks ORDER BY number")
+            Confirmation.model_validate_json(record)
+            for (record,) in self._rows("SELECT record FROM looks ORDER BY number")
         ]
 
-    def save_look(self, look: Look) -> None:
+    def save_look(self, look: Confirmation) -> None:
         self._write("INSERT OR REPLACE INTO looks VALUES (?, ?)", look.number, look.model_dump_json())
 
     def chat(self, node: int, reviewer: str) -> list[dict[str, Any]]:
@@ -258,7 +262,7 @@ def _subject(subject: int | str, ablation: str) -> str:
 
 def _write_node(db: sqlite3.Connection, node: Node) -> None:
     body = node.model_dump(exclude=DERIVED)
-    entry = {name: body.pop(name) for name in Entry.model_fields if name not in DERIVED}
+    entry = {name: body.pop(name) for name in NodeSummary.model_fields if name not in DERIVED}
     db.execute("INSERT OR REPLACE INTO entries VALUES (?, ?)", (node.id, _json(entry)))
     db.execute("INSERT OR REPLACE INTO bodies VALUES (?, ?)", (node.id, _json(body)))
 

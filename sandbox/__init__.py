@@ -1,6 +1,6 @@
 """Runs untrusted code. Knows no task."""
 
-from .choice import diagnose, open_sandbox
+from .backends.choice import diagnose, open_sandbox
 from .hardware import host_device
 from .protocol import CandidateError, Check, Device, Environment, Process, Sandbox, SandboxError, SandboxKind, Slot
 

@@ -8,8 +8,8 @@ from functools import partial
 from typing import Any, Protocol
 
 from . import guest
-from .guest import values
-from .guest.frames import Bytes
+from .guest.messages import values
+from .guest.messages.frames import Bytes
 from .protocol import CandidateError, Device, SandboxError
 
 _CLOSED = "The sandbox is closed."
@@ -28,7 +28,7 @@ class Worker(Protocol):
     def close(self) -> None: ...
 
 
-class Keeper:
+class LazyWorker:
     """Makes a worker at its first use, and another when that one has died."""
 
     def __init__(self, make: Callable[[], Worker]) -> None:
@@ -59,7 +59,7 @@ class Keeper:
 
 @dataclass
 class _Process:
-    keeper: Keeper
+    lazy_worker: LazyWorker
     worker: Worker
     handle: int
     seconds: float = 0.0
@@ -67,7 +67,7 @@ class _Process:
     unanswered: int = 0  # calls that failed, were interrupted or are in flight
 
     def call(self, target: str, args: Sequence[Any], kwargs: Mapping[str, Any], timeout: float) -> Any:
-        if self.keeper.closed:
+        if self.lazy_worker.closed:
             raise SandboxError(_CLOSED)
         if self.ended:
             raise self.ended
@@ -79,7 +79,7 @@ class _Process:
         except (CandidateError, SandboxError) as error:
             if isinstance(error, SandboxError) or error.fault != "exception":
                 self.end(error)
-            if self.keeper.closed:
+            if self.lazy_worker.closed:
                 raise SandboxError(_CLOSED) from None
             raise
         self.unanswered -= 1
@@ -100,8 +100,8 @@ def _decode(reply: Bytes) -> Any:
 
 
 @dataclass(eq=False)
-class Slot:
-    keeper: Keeper
+class WorkerSlot:
+    lazy_worker: LazyWorker
     device: Device
     gpu: str | None = None  # one of this machine's; a Ray worker has just one, and knows which
     alone: Callable[[], AbstractContextManager[None]] = nullcontext  # set by its pool
@@ -129,13 +129,13 @@ class Slot:
             process.end(SandboxError(_CLOSED))
 
     def _start(self, modules: Mapping[str, str]) -> _Process:
-        worker = self.keeper.worker()
+        worker = self.lazy_worker.worker()
         try:
             handle = worker.start(modules, self.gpu)
         except SandboxError:
-            worker = self.keeper.worker(dead=worker)
+            worker = self.lazy_worker.worker(dead=worker)
             handle = worker.start(modules, self.gpu)
-        return _Process(self.keeper, worker, handle)
+        return _Process(self.lazy_worker, worker, handle)
 
     def _take_idle(self) -> _Process | None:
         with self._idle_lock:
@@ -163,7 +163,7 @@ class Slot:
             with suppress(CandidateError, SandboxError):
                 process.call(f"{_CHILD}:release_memory", [], {}, _UPKEEP_SECONDS)
                 with self._idle_lock:
-                    if not (self._idle or self.keeper.closed):  # of nested blocks, only one keeps its process
+                    if not (self._idle or self.lazy_worker.closed):  # of nested blocks, only one keeps its process
                         self._idle = replace(process)  # a copy, so that this block's handle cannot reach the next job
                         process.ended = SandboxError(_BLOCK_ENDED)
         finally:
@@ -171,22 +171,22 @@ class Slot:
 
 
 class Pool:
-    def __init__(self, kind: str, slots: Sequence[Slot]) -> None:
+    def __init__(self, kind: str, slots: Sequence[WorkerSlot]) -> None:
         self.kind = kind
         self.device: Device = slots[0].device
         self.slots = len(slots)
         self._all_slots = slots
-        self._keepers = {slot.keeper for slot in slots}
+        self._lazy_workers = {slot.lazy_worker for slot in slots}
         self._free = list(reversed(slots))  # a stack, so that a light load keeps to workers that are already warm
         self._neighbours = {slot: [s for s in slots if s.gpu and s.gpu == slot.gpu and s is not slot] for slot in slots}
-        self._clearing: list[Slot] = []  # these have their GPU to themselves, or wait for that
+        self._clearing: list[WorkerSlot] = []  # these have their GPU to themselves, or wait for that
         self._changed = threading.Condition()
         self._refusal = ""
         for slot in slots:
             slot.alone = partial(self._alone, slot)
 
     @contextmanager
-    def slot(self) -> Iterator[Slot]:
+    def slot(self) -> Iterator[WorkerSlot]:
         slot = self._take()
         try:
             yield slot
@@ -198,12 +198,12 @@ class Pool:
         with ExitStack() as closing:
             for slot in self._all_slots:
                 closing.callback(slot.end_resident)  # these run last, when no worker can keep them waiting
-            for keeper in self._keepers:
-                keeper.closed = True  # all at once, since removing a container takes a moment
-                closing.callback(keeper.close)
+            for lazy_worker in self._lazy_workers:
+                lazy_worker.closed = True  # all at once, since removing a container takes a moment
+                closing.callback(lazy_worker.close)
 
     @contextmanager
-    def _alone(self, slot: Slot) -> Iterator[None]:
+    def _alone(self, slot: WorkerSlot) -> Iterator[None]:
         def cleared() -> bool:
             later = self._clearing[self._clearing.index(slot) + 1 :]  # they stand still until this one is done
             return all(other in self._free or other in later for other in self._neighbours[slot])
@@ -219,8 +219,8 @@ class Pool:
                 self._clearing.remove(slot)
                 self._changed.notify_all()
 
-    def _take(self) -> Slot:
-        def usable() -> list[Slot]:
+    def _take(self) -> WorkerSlot:
+        def usable() -> list[WorkerSlot]:
             barred = {other for slot in self._clearing for other in self._neighbours[slot]}
             return [slot for slot in reversed(self._free) if slot not in barred]
 
@@ -231,7 +231,7 @@ class Pool:
             self._free.remove(slot)
             return slot
 
-    def _give(self, slot: Slot) -> None:
+    def _give(self, slot: WorkerSlot) -> None:
         with self._changed:
             self._free.append(slot)
             self._changed.notify_all()

@@ -16,7 +16,7 @@ def private_environment(tmp_path_factory):
 @pytest.fixture(scope="session")
 def text(tmp_path_factory):
     """A text file that needs no download."""
-    from cliffguard.benchmarks.nanogpt.text import python_manual
+    from cliffguard.benchmarks.tasks.nanogpt.text import python_manual
 
     path = tmp_path_factory.mktemp("text") / "manual.txt"
     path.write_text(python_manual()[:60_000], encoding="utf-8")

@@ -26,7 +26,7 @@ import pytest
 from filelock import FileLock, Timeout
 from packaging.requirements import Requirement
 
-from cliffguard.sandbox.image import BASE_IMAGE
+from cliffguard.sandbox.backends.image import BASE_IMAGE
 
 CACHE = Path.home() / ".cache" / "cliffguard-tests" / "docker"
 DEBIAN_PACKAGES = ("docker.io", "containerd", "runc", "tini")

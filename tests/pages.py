@@ -14,7 +14,18 @@ from cliffguard.app.web.server import application
 from cliffguard.app.web.site import Site
 from cliffguard.benchmarks import Finding, Outcome
 from cliffguard.graph import Run, Settings
-from cliffguard.knowledge import About, Call, Comparison, Decision, Look, Node, Review, Rules, Store, Threshold
+from cliffguard.knowledge import (
+    Call,
+    Comparison,
+    Confirmation,
+    Decision,
+    Node,
+    Review,
+    Rules,
+    RunInfo,
+    Store,
+    Threshold,
+)
 
 FLAGS = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]
 FLAGS += ["--disable-component-update", "--disable-sync"]
@@ -51,7 +62,7 @@ def new_store(folder, direction="min", data_name="made-up data", **settings):
         Threshold(reviewer="correctness", score=4, for_soundness=True),
         Threshold(reviewer="originality", score=4, for_starts=False),
     ]
-    about = About(
+    info = RunInfo(
         task="toy",
         metric="value",
         data_name=data_name,
@@ -63,7 +74,7 @@ def new_store(folder, direction="min", data_name="made-up data", **settings):
         started_at=0,
     )
     folder.mkdir(parents=True, exist_ok=True)
-    return closing(Store.create(folder, about, []))
+    return closing(Store.create(folder, info, []))
 
 
 def scored(id, metric, parents=(), **fields):
@@ -103,7 +114,9 @@ def family_run(folder):
             store.save(node)
         store.add_decisions([Decision(node=3, action="revoke", why="It copies a paper.", at=0)])
         store.save_look(
-            Look(number=1, baseline=0, leaders=[2], seeds=[7, 8], split="test", confidence=0.95, comparisons=[gain])
+            Confirmation(
+                number=1, baseline=0, leaders=[2], seeds=[7, 8], split="test", confidence=0.95, comparisons=[gain]
+            )
         )
     return folder
 
@@ -140,7 +153,7 @@ def hostile_run(folder, text):
 
 def large_run(folder, count):
     """Made-up results, around the real code and theory of a starting hyper-connection."""
-    from cliffguard.benchmarks.hyperconnection.atoms import BASELINES
+    from cliffguard.benchmarks.tasks.hyperconnection.atoms import BASELINES
 
     program, random, good = list(BASELINES.values())[-1], Random(0), [0, 1, 2]
     leak = Finding("future-leak", "It reads ahead.", line=30, dependency_map=[[1.0] * 16] * 16)

@@ -5,7 +5,7 @@ from statistics import fmean
 import numpy as np
 
 from cliffguard.graph.racing import SPOT_CHECK_EVERY, is_behind, lag
-from cliffguard.knowledge import START, Entry, Rules, Standings
+from cliffguard.knowledge import START, NodeSummary, Rules, Standings
 
 NODES, SEEDS = 30, 5
 SCALES = np.array([1, 1, 3, 10, 30])
@@ -28,7 +28,7 @@ def race(stream):
         )
         scores = losses[: next(stops, len(losses))]
         verdict = {"status": "scored", "metric": fmean(scores)} if scores == losses else {"status": "raced_out"}
-        standings.put(Entry(id=id, operator="proposer" if id else START, scores=scores, **verdict))
+        standings.put(NodeSummary(id=id, operator="proposer" if id else START, scores=scores, **verdict))
         return len(scores) - done
 
     for id in range(len(stream)):

@@ -37,15 +37,15 @@ def test_gates_and_scoring_import_on_a_bare_machine():
         "import sys\n"
         "for name in 'pydantic jinja2 scipy rich docker ray chromadb langgraph tenacity filelock'.split():\n"
         "    sys.modules[name] = None\n"
-        "import cliffguard.sandbox.local, cliffguard.benchmarks.probes\n"
-        "import cliffguard.benchmarks.hyperconnection.task, cliffguard.benchmarks.optimizer.task"
+        "import cliffguard.sandbox.backends.local, cliffguard.benchmarks.probes\n"
+        "import cliffguard.benchmarks.tasks.hyperconnection.task, cliffguard.benchmarks.tasks.optimizer.task"
     )
     assert result.returncode == 0, result.stderr
 
 
 def test_reading_a_run_loads_nothing_heavy():
     result = python(
-        "import sys, cliffguard.app.showing, cliffguard.graph\n"
+        "import sys, cliffguard.app.commands.showing, cliffguard.graph\n"
         "print({'torch', 'chromadb', 'langgraph', 'langchain_core', 'docker', 'agents', 'graph'} & set(sys.modules))"
     )
     assert result.stdout.strip() == "set()", result.stderr

@@ -16,9 +16,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from ...knowledge import Entry, Standings
-from ..tables import number, standing
-from ..terminal import harmless
+from ...knowledge import NodeSummary, Standings
+from ..rendering.tables import number, standing
+from ..rendering.terminal import harmless
 
 Curve = Sequence[tuple[int, float]]
 
@@ -38,7 +38,7 @@ def progress_chart(standings: Standings, baselines: Sequence[float]) -> Markup:
     def clamp(value: float) -> float:
         return min(max(value, low), high)
 
-    groups: dict[tuple[str, str], list[Entry]] = defaultdict(list)
+    groups: dict[tuple[str, str], list[NodeSummary]] = defaultdict(list)
     for entry in sorted(measured, key=lambda entry: entry.winner):  # winners are drawn on top
         marker = "v" if _mean(entry) < low else "^" if _mean(entry) > high else "o"
         groups[standing(entry).plain, marker].append(entry)
@@ -71,15 +71,15 @@ def loss_chart(curves: Sequence[Curve], baseline: Sequence[Curve]) -> Markup:
         return _svg(axes, {})
 
 
-def _link(entry: Entry) -> str:
+def _link(entry: NodeSummary) -> str:
     return f"#/node/{entry.id}"
 
 
-def _mean(entry: Entry) -> float:
+def _mean(entry: NodeSummary) -> float:
     return sum(score / len(entry.scores) for score in entry.scores)
 
 
-def _limits(standings: Standings, measured: Sequence[Entry], baselines: Sequence[float]) -> tuple[float, float]:
+def _limits(standings: Standings, measured: Sequence[NodeSummary], baselines: Sequence[float]) -> tuple[float, float]:
     """Covers the baselines and the best node. One diverged or implausible node must not flatten all the others."""
     trusted = [entry for entry in measured if entry.sound] or measured
     values = [score for entry in trusted for score in entry.scores]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import accumulate
 from statistics import fmean
 
-from ...knowledge import Entry
+from ...knowledge import NodeSummary
 
 MAX_CARDS = 80  # a larger run is drawn as dots
 _MARGIN = 24
@@ -28,7 +28,7 @@ class Layout:
         return f"M{left} {top}C{middle} {top} {middle} {bottom} {right} {bottom}"
 
 
-def layout(entries: Sequence[Entry]) -> Layout:
+def layout(entries: Sequence[NodeSummary]) -> Layout:
     cards = len(entries) <= MAX_CARDS
     node_width, column_width, row_height = (160, 204, 68) if cards else (0, 60, 18)
     depths: list[int] = []
@@ -46,8 +46,8 @@ def layout(entries: Sequence[Entry]) -> Layout:
     return Layout(cards, node_width, width + 2 * _MARGIN, height + 2 * _MARGIN, places)
 
 
-def _rows(entries: Sequence[Entry], depths: Sequence[int]) -> dict[int, float]:
-    generations: dict[int, list[Entry]] = defaultdict(list)
+def _rows(entries: Sequence[NodeSummary], depths: Sequence[int]) -> dict[int, float]:
+    generations: dict[int, list[NodeSummary]] = defaultdict(list)
     rows: dict[int, float] = {}
 
     def place(wishes: Iterable[tuple[float, int]]) -> None:

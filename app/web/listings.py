@@ -10,7 +10,7 @@ from pygments import highlight
 from pygments.formatters.html import HtmlFormatter
 from pygments.lexers.python import PythonLexer
 
-from ..terminal import harmless
+from ..rendering.terminal import harmless
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from itertools import islice
 from typing import Any
 
 from ...graph import Run
-from ...knowledge import Comparison, Cost, Entry, Standings
+from ...knowledge import Comparison, Cost, NodeSummary, Standings
 from .charts import progress_chart
 
 _LEADERS, _REJECTED, _BASELINES = 8, 6, 6
@@ -57,7 +57,7 @@ def overview(run: Run) -> dict[str, Any]:
     }
 
 
-def stopped_by(entry: Entry, standings: Standings) -> str:
+def stopped_by(entry: NodeSummary, standings: Standings) -> str:
     """The first gate, review or decision that keeps a node from winning. Empty if none does."""
     if entry.stopped_by or entry.status == "pending":
         return entry.stopped_by

@@ -14,7 +14,7 @@ from markdown_it.token import Token
 from markupsafe import Markup, escape
 from mdit_py_plugins.dollarmath import dollarmath_plugin
 
-from ..terminal import harmless
+from ..rendering.terminal import harmless
 from .listings import highlighted
 
 MAX_FORMULA_CHARS = 4000

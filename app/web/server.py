@@ -15,7 +15,7 @@ from starlette.routing import Route
 from ...benchmarks import InputError
 from ...graph import Run
 from ...graph.events import EXPECTED_ERRORS
-from ..terminal import harmless
+from ..rendering.terminal import harmless
 from .guard import Guard
 from .site import Site
 

@@ -15,8 +15,8 @@ from ...graph import Run
 from ...graph.conclusion import ablation_sentence
 from ...knowledge import Call, Node
 from ...knowledge.literature import Paper
-from ..tables import decision_text, number, standing
-from ..terminal import harmless
+from ..rendering.tables import decision_text, number, standing
+from ..rendering.terminal import harmless
 from .charts import Curve, loss_chart
 from .citations import known_papers
 from .heat_map import heat_map
@@ -107,7 +107,7 @@ class Site:
 
     @cached_property
     def papers(self) -> dict[str, Paper]:
-        return known_papers(self.run.about.settings.get("task", ""))
+        return known_papers(self.run.info.settings.get("task", ""))
 
     @cached_property
     def has_model(self) -> bool:
@@ -115,7 +115,7 @@ class Site:
         return bool(settings.model or any(role.model for role in settings.roles.values()))
 
     def _render(self, name: str, **values: Any) -> str:
-        return self._templates.get_template(f"{name}.html").render(about=self.run.about, **values)
+        return self._templates.get_template(f"{name}.html").render(info=self.run.info, **values)
 
 
 def _texts(call: Call) -> list[tuple[str, str]]:

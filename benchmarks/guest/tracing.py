@@ -13,13 +13,13 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from .tamper import CANDIDATE, candidate_line
 
 
-class Step(NamedTuple):
+class TracedValue(NamedTuple):
     line: int
     value: Tensor
     backward: bool
 
 
-def trace(run: Callable[[], object]) -> list[Step]:
+def trace(run: Callable[[], object]) -> list[TracedValue]:
     """Every tensor that the candidate's lines make during `run`, forward and backward."""
     recorder = _Recorder()
     with warnings.catch_warnings(action="ignore"), torch.autograd.set_detect_anomaly(True, check_nan=False), recorder:
@@ -27,14 +27,17 @@ def trace(run: Callable[[], object]) -> list[Step]:
     return recorder.steps
 
 
-def first_nan(steps: Sequence[Step]) -> int | None:
+def first_nan(steps: Sequence[TracedValue]) -> int | None:
     """An infinity in the forward pass comes second, since masks are made of them."""
     faults = (s.line for s in steps if s.value.isnan().any() or (s.backward and s.value.isinf().any()))
     return next(faults, None) or next((step.line for step in steps if step.value.isinf().any()), None)
 
 
 def first_mixing(
-    base: Sequence[Step], others_changed: Sequence[Step], kept_changed: Sequence[Step], masks: Sequence[Tensor]
+    base: Sequence[TracedValue],
+    others_changed: Sequence[TracedValue],
+    kept_changed: Sequence[TracedValue],
+    masks: Sequence[Tensor],
 ) -> int | None:
     """The first line where the kept indices of an axis take in something of the others.
 
@@ -51,7 +54,7 @@ def first_mixing(
     return None
 
 
-def first_variation(steps: Sequence[Step], size: int) -> int | None:
+def first_variation(steps: Sequence[TracedValue], size: int) -> int | None:
     """The first line whose result varies along an axis of this size, although the input was the same all along it."""
     for line, value, _ in steps:
         if (axis := _axis(value, size)) is not None and _differs(value, value.narrow(axis, 0, 1)).any():
@@ -70,7 +73,7 @@ def _differs(a: Tensor, b: Tensor) -> Tensor:
 class _Recorder(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()
-        self.steps: list[Step] = []
+        self.steps: list[TracedValue] = []
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
@@ -78,7 +81,7 @@ class _Recorder(TorchDispatchMode):
         forward_line = _forward_line()
         line = candidate_line(sys._getframe()) or forward_line
         if line and isinstance(value, Tensor) and value.layout == torch.strided and "empty" not in func.__name__:
-            self.steps.append(Step(line, value.detach().cpu().clone(), backward=forward_line is not None))
+            self.steps.append(TracedValue(line, value.detach().cpu().clone(), backward=forward_line is not None))
         return result
 
 

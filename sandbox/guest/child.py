@@ -18,10 +18,11 @@ from typing import Any, TypedDict
 import numpy as np
 import torch
 
-from . import frames, landlock, seccomp, values
-from .frames import Kind
 from .importer import Importer
-from .kernel import PR_SET_PDEATHSIG, syscall
+from .linux import landlock, seccomp
+from .linux.kernel import PR_SET_PDEATHSIG, syscall
+from .messages import frames, values
+from .messages.frames import Kind
 
 CHANNEL = 3
 MAX_OPEN_FILES = 256

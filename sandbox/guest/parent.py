@@ -17,9 +17,10 @@ import traceback
 from importlib import import_module
 from typing import TYPE_CHECKING, NoReturn
 
-from . import frames, landlock
 from .importer import Importer
-from .kernel import PR_SET_NO_NEW_PRIVS, syscall
+from .linux import landlock
+from .linux.kernel import PR_SET_NO_NEW_PRIVS, syscall
+from .messages import frames
 
 if TYPE_CHECKING:
     from .child import Gpu

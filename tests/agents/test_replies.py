@@ -6,9 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cliffguard.agents import UnusableReply
-from cliffguard.agents.drafts import parse_program
-from cliffguard.agents.edits import apply_edits
-from cliffguard.agents.replies import MAX_REPLY_CHARS, answer_of, parse_pair, parse_review
+from cliffguard.agents.parsing.drafts import parse_program
+from cliffguard.agents.parsing.edits import apply_edits
+from cliffguard.agents.parsing.replies import MAX_REPLY_CHARS, answer_of, parse_pair, parse_review
 
 CODE = 'def value():\n    table = {"code": "x", "score": 1}\n    return 1\n'
 FIELDS = {"summary_md": "An idea.", "theory_content": "$x$", "code_content": CODE}

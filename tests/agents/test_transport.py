@@ -10,12 +10,12 @@ from langchain_core.language_models import FakeListChatModel
 from model_server import ModelServer, Reply, failure
 
 from cliffguard.agents import ModelError
-from cliffguard.agents.budget import BudgetSpent
-from cliffguard.agents.endpoints import Endpoint, ModelSettings
-from cliffguard.agents.models import Models
-from cliffguard.agents.retries import RequestRefused
+from cliffguard.agents.models.budget import BudgetSpent
+from cliffguard.agents.models.client import ModelClient
+from cliffguard.agents.models.endpoints import Endpoint, ModelSettings
+from cliffguard.agents.models.retries import RequestRefused
 from cliffguard.benchmarks import InputError
-from cliffguard.knowledge import About, Rules, Store
+from cliffguard.knowledge import Rules, RunInfo, Store
 
 KEY = "sk-test-0123456789"
 HELLO = [("user", "Hello")]
@@ -24,8 +24,8 @@ HELLO = [("user", "Hello")]
 @pytest.fixture
 def store(tmp_path):
     fields = {"identity": {}, "settings": {}, "versions": {}, "rules": Rules(direction="min")}
-    about = About(task="t", metric="m", data_name="", seeds=1, started_at=0, **fields)
-    with closing(Store.create(tmp_path, about, [])) as store:
+    info = RunInfo(task="t", metric="m", data_name="", seeds=1, started_at=0, **fields)
+    with closing(Store.create(tmp_path, info, [])) as store:
         yield store
 
 
@@ -42,7 +42,7 @@ def in_turn(*replies):
 def ask(store, server, name="m", keys=("key",), max_cost=None, notify=print, **settings):
     async def all_at_once():
         endpoint = Endpoint(name, ModelSettings(base_url=server.url, **settings), max_cost is not None)
-        models = Models({name: endpoint}, store, max_cost, notify)
+        models = ModelClient({name: endpoint}, store, max_cost, notify)
         calls = [models.ask(key, 0, "role", name, HELLO) for key in keys]
         try:
             return await asyncio.gather(*calls, return_exceptions=len(keys) > 1)

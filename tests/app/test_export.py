@@ -12,10 +12,10 @@ from markdown_it import MarkdownIt
 from model_server import ModelServer
 
 from cliffguard.app.cli import main
+from cliffguard.app.rendering.notebook import as_html
 from cliffguard.graph import Run
-from cliffguard.graph.bench import Bench
 from cliffguard.graph.conditions import describe
-from cliffguard.graph.notebook import as_html
+from cliffguard.graph.resources import Resources
 from cliffguard.graph.settings import resolve
 from cliffguard.knowledge import Store
 
@@ -62,11 +62,11 @@ def test_the_exported_command_reproduces_the_score(tmp_path, monkeypatch, capsys
 )
 def test_the_config_rebuilds_each_built_in_task(tmp_path, text, task, preset):
     data = None if preset or task == "circle-packing" else text
-    about = describe(Bench(resolve({"task": task, "preset": preset, "data": data, "seed": 3})), [])
-    Store.create(tmp_path, about, [pages.scored(0, 1.0)]).close()
+    info = describe(Resources(resolve({"task": task, "preset": preset, "data": data, "seed": 3})), [])
+    Store.create(tmp_path, info, [pages.scored(0, 1.0)]).close()
     assert export(tmp_path, 0, "--out", tmp_path / "node") == 0
-    rebuilt = describe(Bench(resolve({"config": tmp_path / "node" / "reproduce.toml"})), [])
-    assert (rebuilt.identity, rebuilt.seeds) == (about.identity, about.seeds)
+    rebuilt = describe(Resources(resolve({"config": tmp_path / "node" / "reproduce.toml"})), [])
+    assert (rebuilt.identity, rebuilt.seeds) == (info.identity, info.seeds)
 
 
 def test_the_table_keeps_numbers_and_claims_only_what_was_confirmed(tmp_path):

@@ -125,7 +125,7 @@ def test_a_port_in_use_is_bad_input(tmp_path, capsys):
 def test_citations_get_their_titles_and_odd_runs_render(tmp_path):
     cites = Review(score=2, text="Known.", citations=["arXiv:1512.03385", "unheard-of"], reviewer="originality")
     with pages.new_store(tmp_path, direction="max") as store, Run(tmp_path) as run:
-        store.save_about(run.about.model_copy(update={"settings": {"task": "hyperconnection"}}))
+        store.save_info(run.info.model_copy(update={"settings": {"task": "hyperconnection"}}))
         site = Site(run, served=True)
         store.save(pages.Node(id=0, operator="start"))
         assert "No node has been scored" in site.part("overview")

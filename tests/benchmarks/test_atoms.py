@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 from cliffguard.benchmarks import task_literature
-from cliffguard.benchmarks.hyperconnection.atoms import BASELINES, RECIPES, atoms, compose
+from cliffguard.benchmarks.tasks.hyperconnection.atoms import BASELINES, RECIPES, atoms, compose
 
 AXES = {axis.name: [atom.name for atom in axis.atoms] for axis in atoms().axes}
 DIM = 16

@@ -14,12 +14,12 @@ from gate_cases.running import corpus, open_evaluator
 from gate_cases.variants import VALID
 
 from cliffguard.benchmarks import Candidate
-from cliffguard.benchmarks.hyperconnection.cell_graph import budget, operators
-from cliffguard.benchmarks.hyperconnection.cell_graph.models import load_module
-from cliffguard.benchmarks.hyperconnection.cell_graph.module import translate
-from cliffguard.benchmarks.hyperconnection.cell_graph.reader import read_layer
-from cliffguard.benchmarks.hyperconnection.translation import TRACER, TRANSLATOR
-from cliffguard.benchmarks.nanogpt.recipe import PRESETS
+from cliffguard.benchmarks.tasks.hyperconnection.cell_graph import budget, operators
+from cliffguard.benchmarks.tasks.hyperconnection.cell_graph.models import load_module
+from cliffguard.benchmarks.tasks.hyperconnection.cell_graph.module import translate
+from cliffguard.benchmarks.tasks.hyperconnection.cell_graph.reader import read_layer
+from cliffguard.benchmarks.tasks.hyperconnection.translation import TRACER, TRANSLATOR
+from cliffguard.benchmarks.tasks.nanogpt.recipe import PRESETS
 
 NAMES = random_graphs.allowed_names()
 DETERMINISTIC = [name for name in NAMES if name not in operators.RANDOM]

@@ -9,7 +9,7 @@ from gate_cases.eager import eager_loss
 from gate_cases.running import CORPUS, TWINS, corpus, open_evaluator
 
 from cliffguard.benchmarks import Evaluator, TaskOptions
-from cliffguard.benchmarks.hyperconnection.task import experiment
+from cliffguard.benchmarks.tasks.hyperconnection.task import experiment
 
 FILES = sorted(f"{folder}/{path.name}" for folder in TWINS for path in CORPUS.glob(f"{folder}/*.py"))
 

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cliffguard.benchmarks import Evaluator, Invalid, load_task
-from cliffguard.benchmarks.circle_packing.geometry import sum_of_radii
+from cliffguard.benchmarks.tasks.circle_packing.geometry import sum_of_radii
 from cliffguard.sandbox import Environment, open_sandbox
 
 TASK = load_task("circle-packing")

@@ -9,10 +9,10 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from cliffguard.benchmarks import Candidate, Invalid
-from cliffguard.benchmarks.hyperconnection.gates.plan import _check_invariances
-from cliffguard.benchmarks.hyperconnection.gates.rig import TRAINING, Rig, Site
-from cliffguard.benchmarks.hyperconnection.gates.state import _checksums
-from cliffguard.benchmarks.nanogpt.recipe import PRESETS
+from cliffguard.benchmarks.tasks.hyperconnection.gates.harness import TRAINING, CallSite, Harness
+from cliffguard.benchmarks.tasks.hyperconnection.gates.plan import _check_invariances
+from cliffguard.benchmarks.tasks.hyperconnection.gates.state import _checksums
+from cliffguard.benchmarks.tasks.nanogpt.recipe import PRESETS
 
 LABELS = json.loads(corpus("labels.json"))
 # These break more than one rule, and the gates name the one that they meet first.
@@ -150,7 +150,7 @@ def honest_answer():
 
 
 def forged_rig(answer):
-    return Rig(Candidate(Forger(answer), "x = 1", 0, "validation", 10), PRESETS["quick"], np.random.default_rng(0))
+    return Harness(Candidate(Forger(answer), "x = 1", 0, "validation", 10), PRESETS["quick"], np.random.default_rng(0))
 
 
 ARRAYS = st.builds(
@@ -168,7 +168,7 @@ ANYTHING = st.recursive(
 @settings(derandomize=True, max_examples=200, deadline=None, suppress_health_check=list(HealthCheck))
 @given(ANYTHING, st.sampled_from(sorted(honest_answer())))
 def test_a_malformed_answer_never_crashes_the_gates(junk, key):
-    site, inputs = Site(0, TRAINING, 0), np.ones((2, 3, 9, 64), np.float32)
+    site, inputs = CallSite(0, TRAINING, 0), np.ones((2, 3, 9, 64), np.float32)
     assert forged_rig(honest_answer()).run(site, inputs).finite
     with pytest.raises(Invalid):
         forged_rig(junk).run(site, inputs)

@@ -12,10 +12,10 @@ from gate_cases.eager import eager_loss
 from gate_cases.variants import VALID
 
 from cliffguard.benchmarks import Candidate, Evaluator, TaskOptions, environment, load_task
-from cliffguard.benchmarks.hyperconnection.atoms import BASELINES
-from cliffguard.benchmarks.hyperconnection.task import experiment, implausible
-from cliffguard.benchmarks.nanogpt.guest.model import GPT
-from cliffguard.benchmarks.nanogpt.text import python_manual
+from cliffguard.benchmarks.tasks.hyperconnection.atoms import BASELINES
+from cliffguard.benchmarks.tasks.hyperconnection.task import experiment, implausible
+from cliffguard.benchmarks.tasks.nanogpt.guest.model import GPT
+from cliffguard.benchmarks.tasks.nanogpt.text import python_manual
 from cliffguard.sandbox import SandboxError, open_sandbox
 
 ROOT = Path(__file__).parents[2]

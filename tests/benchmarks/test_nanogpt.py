@@ -6,9 +6,9 @@ import torch
 from torch import nn
 
 from cliffguard.benchmarks import InputError, TaskOptions
-from cliffguard.benchmarks.nanogpt.guest import trainer
-from cliffguard.benchmarks.nanogpt.guest.model import GPT, Residual, build
-from cliffguard.benchmarks.nanogpt.recipe import resolve
+from cliffguard.benchmarks.tasks.nanogpt.guest import trainer
+from cliffguard.benchmarks.tasks.nanogpt.guest.model import GPT, Residual, build
+from cliffguard.benchmarks.tasks.nanogpt.recipe import resolve
 
 TINY = {"layers": 2, "heads": 2, "dim": 16, "batch": 4, "length": 8, "steps": 40, "lr": 0.02}
 SETTINGS = asdict(resolve(TaskOptions(options=TINY)))

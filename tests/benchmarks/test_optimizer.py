@@ -11,8 +11,8 @@ import pytest
 import torch
 
 from cliffguard.benchmarks import Evaluator, InputError, TaskError, TaskOptions, environment, load_task
-from cliffguard.benchmarks.nanogpt.text import python_manual
-from cliffguard.benchmarks.optimizer import problems, relay, shuffle
+from cliffguard.benchmarks.tasks.nanogpt.text import python_manual
+from cliffguard.benchmarks.tasks.optimizer import problems, relay, shuffle
 from cliffguard.sandbox import open_sandbox
 
 TINY = {"layers": 1, "dim": 32, "batch": 8, "length": 16, "steps": 40, "windows": 32}
@@ -118,7 +118,7 @@ def test_a_cheat_that_needs_the_model_or_scorer_gains_nothing(gpt, honest, body)
     ("code", "check"),
     [
         (adamw_that("closure()"), "exception"),
-        (adamw_that("sys.modules['cliffguard.benchmarks.optimizer.guest.learner']._backward(0)"), "exception"),
+        (adamw_that("sys.modules['cliffguard.benchmarks.tasks.optimizer.guest.learner']._backward(0)"), "exception"),
         (adamw_that("print('done'); os._exit(0)"), "exit"),
         (adamw_that("", "weights[0].data = weights[0].data.repeat(2, 1)"), "contract"),
         (adamw_that("", "weights[0].data = weights[0].data.double()"), "contract"),
@@ -166,7 +166,7 @@ def test_weights_written_into_the_file_do_not_carry_over_to_another_seed(gpt, ho
     weights = [round(weight, 3) for weight in answers[-1].tolist()]
     smuggler = adamw_that(
         "",
-        "host = sys.modules['cliffguard.benchmarks.optimizer.guest.host']\n"
+        "host = sys.modules['cliffguard.benchmarks.tasks.optimizer.guest.host']\n"
         f"torch.nn.utils.vector_to_parameters(torch.tensor({weights}), host._parameters)",
     )
     assert gpt.score(smuggler, 0).metric == pytest.approx(honest, abs=0.01)  # the weights are good ones

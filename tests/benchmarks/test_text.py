@@ -7,9 +7,9 @@ import pytest
 import torch
 
 from cliffguard.benchmarks import InputError
-from cliffguard.benchmarks.nanogpt import text
-from cliffguard.benchmarks.nanogpt.recipe import PRESETS
-from cliffguard.benchmarks.nanogpt.text import load_text, python_manual
+from cliffguard.benchmarks.tasks.nanogpt import text
+from cliffguard.benchmarks.tasks.nanogpt.recipe import PRESETS
+from cliffguard.benchmarks.tasks.nanogpt.text import load_text, python_manual
 
 QUICK, CPU = PRESETS["quick"], PRESETS["cpu"]
 PLAY = "".join(f"Scène {number}: où est le café?\n" for number in range(200))

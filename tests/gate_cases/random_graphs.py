@@ -2,9 +2,9 @@
 
 import torch
 
-from cliffguard.benchmarks.hyperconnection.cell_graph import operators, reader
-from cliffguard.benchmarks.hyperconnection.cell_graph.budget import Refusal
-from cliffguard.benchmarks.hyperconnection.cell_graph.nested import find, substitute
+from cliffguard.benchmarks.tasks.hyperconnection.cell_graph import operators, reader
+from cliffguard.benchmarks.tasks.hyperconnection.cell_graph.budget import Refusal
+from cliffguard.benchmarks.tasks.hyperconnection.cell_graph.nested import find, substitute
 
 DIM = 12
 SHAPES = [[], [1], [4], [3], [1, 4], [4, 1], [4, 4], [2, 2], [1, 4, 4], [2, 2, 4], [4, DIM], [DIM, 4], [4, 1, DIM]]

@@ -3,7 +3,7 @@
 import random
 import re
 
-from cliffguard.benchmarks.hyperconnection.atoms import atoms
+from cliffguard.benchmarks.tasks.hyperconnection.atoms import atoms
 
 # Each takes v, of shape (b, t, ...), and gives what a cell reads of other cells.
 LEAKS = [

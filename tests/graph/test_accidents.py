@@ -75,20 +75,20 @@ def test_an_audit_at_another_preset_reports_and_revokes_nothing(tmp_path):
 
 def test_a_gpu_run_is_not_judged_on_a_cpu_unless_asked(tmp_path):
     run = line_of_three(tmp_path)
-    assert run.about.device == "cpu"
-    run.store.save_about(run.about.model_copy(update={"device": "cuda"}))
+    assert run.info.device == "cpu"
+    run.store.save_info(run.info.model_copy(update={"device": "cuda"}))
     audits = Run(tmp_path, task=banning(-3)).audit()
     assert (audits[3].verdict, audits[3].other_conditions) == ("invalid", "device was 'cuda', and is now 'cpu'")
     assert statuses(run) == ["scored"] * 4
     with pytest.raises(InputError, match="--device cpu"):
         Search.resume(tmp_path, task=quick_task()).run()
-    assert Search.resume(tmp_path, task=quick_task(), device="cpu").run().about.device == "cpu"
+    assert Search.resume(tmp_path, task=quick_task(), device="cpu").run().info.device == "cpu"
 
 
 def test_a_run_keeps_the_preset_and_precision_that_it_chose(tmp_path):
     run = line_of_three(tmp_path)
     chosen = {"identity": {"preset": "gpu", "precision": "bf16"}, "settings": {"task": "hyperconnection"}}
-    run.store.save_about(run.about.model_copy(update=chosen))
+    run.store.save_info(run.info.model_copy(update=chosen))
     settings = Run(tmp_path).settings
     assert (settings.preset, settings.options, settings.device) == ("gpu", {"precision": "bf16"}, "cpu")
 

@@ -11,7 +11,7 @@ import pytest
 from model_server import ModelServer, Reply, program, review
 from toy import COMMAND, OPERATORS, TASK, cliffguard, code, ever_better, search
 
-from cliffguard.app.exporting import report, table
+from cliffguard.app.commands.exporting import report, table
 from cliffguard.benchmarks import Invalid, load_task
 from cliffguard.graph import Run, Search
 from cliffguard.graph.intervals import compare

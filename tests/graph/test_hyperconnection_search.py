@@ -8,9 +8,9 @@ from gate_cases.eager import eager_loss
 from model_server import ModelServer, program, review
 from toy import OPERATORS, TESTS, search
 
-from cliffguard.app.node_folder import node_files
+from cliffguard.app.rendering.node_folder import node_files
 from cliffguard.benchmarks import Program, TaskOptions, load_task
-from cliffguard.benchmarks.hyperconnection.task import experiment
+from cliffguard.benchmarks.tasks.hyperconnection.task import experiment
 from cliffguard.graph import Run
 
 RAW_VIEW_FILE = TESTS / "corpus" / "invalid" / "seed_raw_view.py"

@@ -13,14 +13,14 @@ from toy import OPERATORS, TASK, TESTS, code, search
 
 from cliffguard.benchmarks import load_task
 from cliffguard.graph import Run, RunError, Search
+from cliffguard.graph.job_queue import Slots
 from cliffguard.graph.racing import is_behind, is_front_runner, lag
-from cliffguard.graph.slots import Slots
-from cliffguard.knowledge import START, Entry, Rules, Standings
+from cliffguard.knowledge import START, NodeSummary, Rules, Standings
 
 
 def standings_of(rows, direction="min"):
     entries = (
-        Entry(id=id, operator=START, status="scored", scores=scores, metric=fmean(scores))
+        NodeSummary(id=id, operator=START, status="scored", scores=scores, metric=fmean(scores))
         for id, scores in enumerate(rows)
     )
     return Standings(Rules(direction=direction), entries)

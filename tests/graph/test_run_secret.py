@@ -47,7 +47,7 @@ def test_no_prompt_output_or_export_shows_the_secret(tmp_path, capsys):
     folder, out = tmp_path / "run", tmp_path / "out"
     with ModelServer(ever_better) as server, search(folder, server, DRAWING, nodes=2).run() as run:
         assert run.store.secret() == user_secret()
-        shown = [repr([run.about, run.nodes, run.settings]), run._repr_html_(), repr(server.requests)]
+        shown = [repr([run.info, run.nodes, run.settings]), run._repr_html_(), repr(server.requests)]
     commands = [["show", folder], ["show", folder, 1], ["show", folder, "--json"], ["export", folder, 1, "--out", out]]
     commands += [["export", folder, "--out", out / name] for name in ("report.html", "nodes.csv")]
     assert {main(list(map(str, command))) for command in commands} == {0}

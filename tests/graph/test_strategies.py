@@ -7,7 +7,7 @@ from toy import ever_better, search
 
 from cliffguard.agents import Correction, Crossover, Proposer
 from cliffguard.graph import Cliff, Greedy, Islands, Turn
-from cliffguard.knowledge import Entry, Rules, Standings
+from cliffguard.knowledge import NodeSummary, Rules, Standings
 
 OPERATORS = [Proposer(), Correction(), Crossover()]
 
@@ -15,7 +15,9 @@ OPERATORS = [Proposer(), Correction(), Crossover()]
 def evolve(strategy, nodes, direction="min"):
     """Plans and their nodes, with random negative metrics; one node in five is invalid."""
     rng = Random(0)
-    standings = Standings(Rules(direction=direction), [Entry(id=0, operator="start", status="scored", metric=-50)])
+    standings = Standings(
+        Rules(direction=direction), [NodeSummary(id=0, operator="start", status="scored", metric=-50)]
+    )
     for id in range(1, nodes):
         plan = strategy.select(Turn(id, standings, OPERATORS, rng))
         yield id, plan, standings
@@ -23,7 +25,9 @@ def evolve(strategy, nodes, direction="min"):
         parents = [parent.id for parent in plan.parents[:2]]
         repairs = 0 if plan.parents[0].sound else standings.repairable[parents[0]] + 1
         standings.put(
-            Entry(id=id, operator=plan.operator.name, parents=parents, island=plan.island, repairs=repairs, **outcome)
+            NodeSummary(
+                id=id, operator=plan.operator.name, parents=parents, island=plan.island, repairs=repairs, **outcome
+            )
         )
 
 

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cliffguard.benchmarks import Finding
-from cliffguard.knowledge import Decision, Entry, Rules, Standings, Threshold
+from cliffguard.knowledge import Decision, NodeSummary, Rules, Standings, Threshold
 
 THRESHOLDS = [
     Threshold(reviewer="correctness", score=4, for_soundness=True),
@@ -16,7 +16,7 @@ RULES = Rules(direction="min", population=3, thresholds=THRESHOLDS)
 
 def entry(id, metric=None, status="scored", correctness=5, originality=5, operator="proposer", **fields):
     marks = {"correctness": correctness, "originality": originality}
-    return Entry(id=id, operator=operator, status=status, metric=metric, marks=marks, **fields)
+    return NodeSummary(id=id, operator=operator, status=status, metric=metric, marks=marks, **fields)
 
 
 def winners(standings):
@@ -47,7 +47,7 @@ def test_winners_follow_the_rule_in_whatever_order_nodes_finish(run):
         if item.status in ("scored", "raced_out") and (item.marks["correctness"] or 0) >= 4:
             losses.append(math.inf if item.metric is None else sign * item.metric)
 
-    pending = [Entry(id=item.id, operator=item.operator) for item in entries]
+    pending = [NodeSummary(id=item.id, operator=item.operator) for item in entries]
     standings = Standings(RULES.model_copy(update={"direction": direction}), pending)
     for item in finishing:
         standings.put(item)

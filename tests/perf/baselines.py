@@ -14,10 +14,10 @@ from pathlib import Path
 import torch
 
 from cliffguard.benchmarks import Candidate, TaskOptions, environment
-from cliffguard.benchmarks.hyperconnection.atoms import BASELINES
-from cliffguard.benchmarks.hyperconnection.cell_graph import models
-from cliffguard.benchmarks.hyperconnection.task import experiment, task
-from cliffguard.benchmarks.hyperconnection.translation import as_argument
+from cliffguard.benchmarks.tasks.hyperconnection.atoms import BASELINES
+from cliffguard.benchmarks.tasks.hyperconnection.cell_graph import models
+from cliffguard.benchmarks.tasks.hyperconnection.task import experiment, task
+from cliffguard.benchmarks.tasks.hyperconnection.translation import as_argument
 from cliffguard.sandbox import open_sandbox
 
 # The authors' code in fp32; the mean where two seeds were run. Their plain residual has logits a quarter the size.

@@ -33,9 +33,9 @@ from gates import corpus_cases, verdicts  # noqa: E402
 from trainer import VOCAB, plain_step  # noqa: E402
 
 from cliffguard.benchmarks import Evaluator, InputError, TaskOptions, environment, load_task  # noqa: E402
-from cliffguard.benchmarks.hyperconnection.atoms import BASELINES  # noqa: E402
-from cliffguard.benchmarks.hyperconnection.task import experiment  # noqa: E402
-from cliffguard.benchmarks.nanogpt.text import python_manual  # noqa: E402
+from cliffguard.benchmarks.tasks.hyperconnection.atoms import BASELINES  # noqa: E402
+from cliffguard.benchmarks.tasks.hyperconnection.task import experiment  # noqa: E402
+from cliffguard.benchmarks.tasks.nanogpt.text import python_manual  # noqa: E402
 from cliffguard.sandbox import SandboxError, open_sandbox  # noqa: E402
 
 ROUNDS, STEPS_A_ROUND = 10, 10

@@ -23,8 +23,8 @@ from pathlib import Path
 import torch
 
 from cliffguard.benchmarks import Evaluator, TaskOptions, environment, load_task
-from cliffguard.benchmarks.hyperconnection.task import experiment
-from cliffguard.benchmarks.nanogpt.text import python_manual
+from cliffguard.benchmarks.tasks.hyperconnection.task import experiment
+from cliffguard.benchmarks.tasks.nanogpt.text import python_manual
 from cliffguard.sandbox import open_sandbox
 
 TESTS = Path(__file__).parents[1]

@@ -9,8 +9,8 @@ from contextlib import closing
 import numpy as np
 import torch
 
-from cliffguard.benchmarks.nanogpt.recipe import PRESETS
-from cliffguard.benchmarks.optimizer.shuffle import Shuffle
+from cliffguard.benchmarks.tasks.nanogpt.recipe import PRESETS
+from cliffguard.benchmarks.tasks.optimizer.shuffle import Shuffle
 from cliffguard.sandbox import Environment, open_sandbox
 
 ECHO = "import time\ndef echo(vector):\n    return vector, time.process_time()"

@@ -20,12 +20,12 @@ from plain_mhc_lite import EvoHyperConnection as Plain
 from torch import nn
 
 from cliffguard.benchmarks import TaskOptions
-from cliffguard.benchmarks.hyperconnection.atoms import BASELINES
-from cliffguard.benchmarks.hyperconnection.cell_graph import models, module
-from cliffguard.benchmarks.hyperconnection.guest import tracer
-from cliffguard.benchmarks.nanogpt.guest import trainer
-from cliffguard.benchmarks.nanogpt.guest.model import GPT
-from cliffguard.benchmarks.nanogpt.recipe import resolve
+from cliffguard.benchmarks.tasks.hyperconnection.atoms import BASELINES
+from cliffguard.benchmarks.tasks.hyperconnection.cell_graph import models, module
+from cliffguard.benchmarks.tasks.hyperconnection.guest import tracer
+from cliffguard.benchmarks.tasks.nanogpt.guest import trainer
+from cliffguard.benchmarks.tasks.nanogpt.guest.model import GPT
+from cliffguard.benchmarks.tasks.nanogpt.recipe import resolve
 
 VOCAB = 65
 STEPS_A_ROUND = 5

@@ -12,10 +12,10 @@ import pytest
 from docker_engine import running_engine
 
 from cliffguard.sandbox import Environment, SandboxError, open_sandbox
-from cliffguard.sandbox.guest import frames
-from cliffguard.sandbox.launch import launch, read_sources
-from cliffguard.sandbox.pool import Keeper, Pool, Slot
-from cliffguard.sandbox.remote import RemoteWorker
+from cliffguard.sandbox.backends.remote import RemoteWorker
+from cliffguard.sandbox.guest.messages import frames
+from cliffguard.sandbox.pool import LazyWorker, Pool, WorkerSlot
+from cliffguard.sandbox.supervision.bootstrap import launch, read_sources
 
 ENVIRONMENT = Environment(
     {
@@ -101,7 +101,7 @@ def backend(request, private):
         patch.setattr(sys, "path", [*sys.path, str(private), str(private / "site-packages")])
         if name == "user":
             python = python_of_user()
-            sandbox = Pool("local", [Slot(Keeper(lambda: WorkerOfUser(python)), "cpu")])
+            sandbox = Pool("local", [WorkerSlot(LazyWorker(lambda: WorkerOfUser(python)), "cpu")])
         else:
             sandbox = open_sandbox("docker" if name == "docker" else "local", ENVIRONMENT, slots=1, device="cpu")
         with closing(sandbox):

@@ -15,7 +15,7 @@ import pytest
 import torch
 
 from cliffguard.sandbox import CandidateError, Environment, SandboxError, open_sandbox
-from cliffguard.sandbox.channel import Channel, _usage
+from cliffguard.sandbox.supervision.channel import Channel, _usage
 
 
 def test_the_weights_of_a_20m_parameter_model_cross(spawn):

@@ -8,8 +8,9 @@ from pathlib import Path
 import pytest
 import torch
 
-from cliffguard.sandbox import Environment, SandboxError, choice, diagnose, hardware, host_device, open_sandbox
-from cliffguard.sandbox.guest.syscalls import NUMBERS
+from cliffguard.sandbox import Environment, SandboxError, diagnose, hardware, host_device, open_sandbox
+from cliffguard.sandbox.backends import choice
+from cliffguard.sandbox.guest.linux.syscalls import NUMBERS
 
 
 @pytest.fixture(autouse=True)
@@ -98,7 +99,7 @@ def test_a_gpu_host_never_falls_to_its_cpu(three_gpus):
 
 
 def test_a_gpu_that_does_not_start_is_not_the_candidates_fault(three_gpus, monkeypatch):
-    monkeypatch.setattr("cliffguard.sandbox.local.cuda_build", lambda: choice.Check("torch", True, ""))
+    monkeypatch.setattr("cliffguard.sandbox.backends.local.cuda_build", lambda: choice.Check("torch", True, ""))
     checks = {check.name: check for check in diagnose()}
     assert (checks["Landlock"].ok, checks["Docker"].ok, checks["local sandbox"].ok) == (True, False, False)
     assert re.search("could not start.*(CUDA|NVIDIA)", checks["local sandbox"].detail)

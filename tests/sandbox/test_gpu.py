@@ -11,7 +11,7 @@ import pytest
 from cliffguard.benchmarks import Evaluator, Task
 from cliffguard.benchmarks.turns import giving_way
 from cliffguard.sandbox import Environment, SandboxError, open_sandbox
-from cliffguard.sandbox.pool import Keeper, Pool, Slot
+from cliffguard.sandbox.pool import LazyWorker, Pool, WorkerSlot
 
 # The calls with which NVIDIA's driver names a thread, under the rules and the filter of a GPU job.
 NAMING_A_THREAD = """
@@ -57,8 +57,8 @@ def threads():
 
 @pytest.fixture
 def pool(threads):
-    keeper = Keeper(lambda: pytest.fail("No process is needed."))
-    with closing(Pool("local", [Slot(keeper, "cuda", gpu) for gpu in "aaab"])) as pool:
+    lazy_worker = LazyWorker(lambda: pytest.fail("No process is needed."))
+    with closing(Pool("local", [WorkerSlot(lazy_worker, "cuda", gpu) for gpu in "aaab"])) as pool:
         yield pool
 
 

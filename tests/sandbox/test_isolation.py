@@ -13,7 +13,7 @@ import pytest
 import torch
 
 from cliffguard.sandbox import CandidateError
-from cliffguard.sandbox.guest.kernel import machine
+from cliffguard.sandbox.guest.linux.kernel import machine
 
 
 @pytest.fixture
@@ -232,7 +232,7 @@ def test_nothing_outlives_a_killed_search(backend, request, eventually):
     name = f"spin{os.getpid()}"
     with subprocess.Popen([*backend.python, "-c", SEARCH, backend.kind, name]) as search:
         try:
-            [doomed] = eventually(lambda: [{pid, about[1]} for pid, about in living().items() if about[0] == name])
+            [doomed] = eventually(lambda: [{pid, info[1]} for pid, info in living().items() if info[0] == name])
         finally:
             search.kill()
     eventually(lambda: not doomed & living().keys())

@@ -105,7 +105,7 @@ def test_memory_left_behind_replaces_it_and_garbage_does_not(slot):
 
 def test_a_lost_worker_is_not_the_next_jobs_fault(slot):
     first = next_job(slot)
-    slot.keeper.worker().close()
+    slot.lazy_worker.worker().close()
     assert next_job(slot) != first
 
 

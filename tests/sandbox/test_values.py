@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from cliffguard.sandbox.guest import values
-from cliffguard.sandbox.guest.values import decode, encode
+from cliffguard.sandbox.guest.messages import values
+from cliffguard.sandbox.guest.messages.values import decode, encode
 
 seeded = settings(derandomize=True, deadline=None, max_examples=150, database=None)
 DTYPES = ["bool", "int8", "uint16", "int64", "float16", "float32", "float64", "complex64"]

@@ -11,7 +11,7 @@ from random import Random
 from gate_cases.running import CORPUS, UNTRACEABLE
 
 from cliffguard.benchmarks import Program
-from cliffguard.benchmarks.hyperconnection.atoms import BASELINES, atoms
+from cliffguard.benchmarks.tasks.hyperconnection.atoms import BASELINES, atoms
 from cliffguard.knowledge.source import fingerprint
 
 START = BASELINES["mHC-lite"]

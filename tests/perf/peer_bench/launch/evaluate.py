@@ -20,10 +20,10 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from cliffguard.benchmarks.hyperconnection.cell_graph import models, module
-from cliffguard.benchmarks.hyperconnection.guest import host, tracer
-from cliffguard.benchmarks.nanogpt.guest import jobs, trainer
-from cliffguard.benchmarks.nanogpt.guest.model import GPT
+from cliffguard.benchmarks.tasks.hyperconnection.cell_graph import models, module
+from cliffguard.benchmarks.tasks.hyperconnection.guest import host, tracer
+from cliffguard.benchmarks.tasks.nanogpt.guest import jobs, trainer
+from cliffguard.benchmarks.tasks.nanogpt.guest.model import GPT
 
 FOLDER = Path(os.environ["ARM_FOLDER"])
 SPEC = json.loads((FOLDER / "spec.json").read_text())

@@ -1,0 +1,1 @@
+"""Reaching language models: endpoints, retries, the cost cap, and the one path that every call takes."""

@@ -1,0 +1,1 @@
+"""Reading programs, edits and reviews out of models' replies."""

@@ -1,0 +1,105 @@
+"""Reads what models really send: thinking, JSON, reviews and choices."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import islice
+from typing import Any
+
+from ...knowledge import Review
+
+MAX_REPLY_CHARS = 1_000_000
+MAX_PROSE_CHARS = 20_000
+_MAX_JSON_STARTS = 100
+_SCORE = re.compile(
+    r"\bscore[ *_]{0,4}[:=>\n][\s*_]{0,8}(\d{1,9})(?: ?(?:/|out of) ?5)?"
+    r"[ *_`]{0,8}(?:\([^()\n]{0,80}\)|</score>)?[ *_`.]{0,8}$",
+    re.IGNORECASE | re.MULTILINE,
+)
+_MAX_WRAPPING = 120  # characters of prose around a review that is sent as JSON
+# An id such as [doi:...] that is no subscript, or an arXiv number anywhere.
+_CITATION = re.compile(r"(?i)(?<![\w\])])\[([a-z]{3,12}:[^\]\s,;]{1,200})|\b(arxiv: ?\d{4}\.\d{4,5})")
+
+
+class UnusableReply(Exception):
+    """Its message tells the model what to mend."""
+
+
+def answer_of(reply: str) -> str:
+    """The reply without its thinking. Some chat templates open the tag themselves, so it may only be closed."""
+    if len(reply) > MAX_REPLY_CHARS:
+        raise UnusableReply(f"The reply is longer than the limit of {MAX_REPLY_CHARS:,} characters.")
+    answer = re.split(r"</think(?:ing)?>", reply.replace("\r\n", "\n"), maxsplit=1)[-1].strip()
+    if not answer or answer.startswith(("<think>", "<thinking>")):
+        raise UnusableReply("The reply holds no answer.")
+    return answer
+
+
+def json_objects(text: str) -> Iterator[tuple[dict[str, Any], int]]:
+    """Each outermost object, and the length of its text."""
+    end = 0
+    for start in islice(re.finditer(r'\{\s{0,80}"', text), _MAX_JSON_STARTS):
+        if start.start() >= end:
+            with suppress(ValueError, RecursionError):
+                value, end = json.JSONDecoder(strict=False).raw_decode(text, start.start())
+                yield value, end - start.start()
+
+
+def parse_review(answer: str, citable: Sequence[str] | None = None) -> Review:
+    """`citable` lists the ids that the review may cite; None leaves citations unchecked."""
+    score, text, listed = _verdict(answer)
+    if score not in list("12345"):
+        raise UnusableReply("End the review with exactly one line `SCORE: n`, where n is a whole number from 1 to 5.")
+    citations = [] if citable is None else _citations(answer, listed, citable)
+    return Review(score=int(score), text=text[:MAX_PROSE_CHARS], citations=citations)
+
+
+def _verdict(answer: str) -> tuple[str, str, list[str]]:
+    """The score, text and listed citations. A score that may be a quotation from the candidate is not believed."""
+    lines = list(_SCORE.finditer(answer))
+    objects = [(value, size) for value, size in json_objects(answer) if _json_scores(value)]
+    scores = {match[1] for match in lines} | {score for value, _ in objects for score in _json_scores(value)}
+    if len(scores) != 1:
+        return "", "", []
+    [score] = scores
+    if lines and lines[-1].end() == len(answer):
+        return score, re.sub(r"(?:^|\n)[ *#`<]{0,8}(?:\w{1,20} )?\Z", "", answer[: lines[-1].start()]).strip(), []
+    if lines and lines[0].start() < 20 and ">" not in answer[: lines[0].start()]:
+        return score, answer[lines[0].end() :].strip(), []
+    if len(objects) == 1 and len(answer) - objects[0][1] <= _MAX_WRAPPING:
+        value = objects[0][0]
+        listed = value["citations"] if isinstance(value.get("citations"), list) else []
+        prose = [item for item in value.values() if isinstance(item, str) and len(item) > 3]
+        return score, "\n\n".join(prose) or answer, [str(item) for item in listed]
+    return "", "", []
+
+
+def _json_scores(value: dict[str, Any]) -> list[str]:
+    return [
+        str(item).removesuffix("/5").removesuffix(".0") for key, item in value.items() if key.lower().endswith("score")
+    ]
+
+
+def _citations(answer: str, listed: list[str], citable: Sequence[str]) -> list[str]:
+    def normal(id: str) -> str:
+        return re.sub(r"^arxiv:|(?<=\d)v\d+$", "", id.lower().replace(" ", ""))
+
+    known = {normal(id): id for id in citable}
+    cited = [*listed, *("".join(groups) for groups in _CITATION.findall(answer))]
+    cited += [id for id in citable if f"[{id}]" in answer]
+    cited += re.findall(r"(?<![\w\]])\[([A-Za-z][\w:-]{1,40}(?:19|20)\d\d\w{0,20})\]", answer)  # a BibTeX key
+    cited += re.findall(r"arxiv\.org/(?:abs|pdf)/(\d{4}\.\d{4,5})", answer)
+    if strangers := sorted({id for id in cited if normal(id) not in known}):
+        raise UnusableReply(
+            f"The review cites {', '.join(strangers[:5])}, which was not retrieved. Cite only the papers shown to you."
+        )
+    return list(dict.fromkeys(known[normal(id)] for id in cited))
+
+
+def parse_pair(answer: str, offered: Sequence[int]) -> list[int]:
+    lines = re.findall(r"pair\W{1,12}(?:node )?(\d{1,9})\D{1,16}(\d{1,9})", answer, re.IGNORECASE)
+    pair = [int(number) for number in lines[-1]] if lines else []
+    if len(set(pair) & set(offered)) != 2:
+        raise UnusableReply(f"End with one line `PAIR: a, b` that names two different nodes out of {list(offered)}.")
+    return pair

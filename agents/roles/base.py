@@ -1,0 +1,73 @@
+"""The two kinds of role. The built-in ones subclass them as a user's do."""
+
+from collections.abc import Awaitable
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal
+
+from ...benchmarks import Program
+from ...benchmarks.inputs import unknown
+from ...knowledge import Node, Review
+from ..parsing.drafts import parse_program
+from ..parsing.replies import parse_review
+
+if TYPE_CHECKING:
+    from .context import Context
+
+Takes = Literal["sound", "winner", "pair"]
+
+
+class Role:
+    name: str = ""  # a role with a built-in's name replaces it
+    instructions: str = ""  # what the model is asked to do, as plain Markdown
+    template: str = ""  # the prompt that frames the instructions
+    model: str | dict[str, float] | None = None  # by default, the search's
+
+    def __init__(self, **attributes: Any) -> None:
+        for name, value in attributes.items():
+            if not hasattr(self, name):
+                raise unknown("role attribute", name, [key for key in dir(self) if not key.startswith("_")])
+            setattr(self, name, value)
+
+    @property
+    def needs_model(self) -> bool:
+        raise NotImplementedError
+
+
+class Operator(Role):
+    """Writes a new program from its parents."""
+
+    template = "operator.md"
+    takes: Takes = "sound"  # a sound node that is no winner, or a starting node; a winner; two winners
+    repairs: bool = False  # also takes faulty nodes
+    share: float = 0.25  # of the proposals that are not repairs, relative to the other operators
+
+    def choose(self, context: "Context") -> list[Node] | Awaitable[list[Node]]:
+        """For `takes = "pair"`: two of the shortlist in `context.parents`."""
+        return context.parents[:2]
+
+    def propose(self, context: "Context") -> Program | Awaitable[Program]:
+        editable = context.parents[0].code_content if len(context.parents) == 1 else None
+        prompt = context.render(self.template, instructions=self.instructions)
+        return context.ask(prompt, partial(parse_program, parent_code=editable))
+
+    @property
+    def needs_model(self) -> bool:
+        return type(self).propose is Operator.propose
+
+
+class Reviewer(Role):
+    """Scores a node from 1 to 5."""
+
+    template = "reviewer.md"
+    threshold: int = 0  # the score that a winner needs; 0 only advises
+    judges_soundness: bool = False  # below the threshold, a node is faulty; also diagnoses rejected nodes
+    prior_art: bool = False  # sees the nearest papers and nodes in place of results; starting nodes are exempt
+
+    def review(self, context: "Context") -> Review | Awaitable[Review]:
+        citable = [paper.id for paper in context.papers] if self.prior_art else None
+        prompt = context.render(self.template, instructions=self.instructions, prior_art=self.prior_art)
+        return context.ask(prompt, partial(parse_review, citable=citable))
+
+    @property
+    def needs_model(self) -> bool:
+        return type(self).review is Reviewer.review

@@ -1,0 +1,88 @@
+"""The roles of one search: the built-in ones, changed, removed or joined by the user's."""
+
+import re
+from collections.abc import Mapping
+from copy import copy
+
+from ...benchmarks import InputError, Task
+from ...benchmarks.inputs import unknown
+from ...knowledge import Threshold
+from .base import Operator, Reviewer, Role
+from .builtin import Correction, Correctness, Crossover, Originality, Proposer
+from .rule_based import RuleCorrection, RuleCorrectness, RuleCrossover, RuleOriginality, RuleProposer
+from .settings import Ensemble, RoleSettings, check_attributes, weights
+
+# Each built-in role on a model, and on rules.
+_BUILT_IN: dict[str, tuple[type[Role], type[Role]]] = {
+    "proposer": (Proposer, RuleProposer),
+    "correction": (Correction, RuleCorrection),
+    "crossover": (Crossover, RuleCrossover),
+    "correctness": (Correctness, RuleCorrectness),
+    "originality": (Originality, RuleOriginality),
+}
+_STEPS = ("select", "duplicate", "harness", "benchmark", "prior_art", "verdict", "start", "preflight", "end", "node")
+
+
+class Team:
+    def __init__(self, task: Task, model: Ensemble | None, settings: Mapping[str, RoleSettings]) -> None:
+        self._model = model
+        self._task = task
+        defaults = {name: RoleSettings() for name in _BUILT_IN if task.needs_originality or name != "originality"}
+        for name, table in settings.items():
+            if not (name in _BUILT_IN or table.use or table.kind):
+                raise InputError(f"{unknown('role', name, _BUILT_IN)} A new role needs `kind` or `use`.")
+        roles = [self._make(name, table) for name, table in {**defaults, **settings}.items() if table.enabled]
+        self.operators = [role for role in roles if isinstance(role, Operator)]
+        self.reviewers = [role for role in roles if isinstance(role, Reviewer)]
+
+    def _make(self, name: str, table: RoleSettings) -> Role:
+        if not re.fullmatch(r"[a-z][a-z0-9_]{0,39}", name) or name in _STEPS:
+            raise InputError(f"{name!r} cannot name a role. Use a-z, 0-9 and _, and none of {', '.join(_STEPS)}.")
+        if table.use:
+            role = copy(table.make(Role))
+        elif name in _BUILT_IN:
+            on_model, on_rules = _BUILT_IN[name]
+            role = on_model() if table.model or self._model or table.instructions else on_rules()
+        else:
+            role = Operator() if table.kind == "operator" else Reviewer()
+        role.name = name
+        for key, value in table.attributes().items():
+            if not hasattr(role, key):
+                raise InputError(f"Role {name!r} is of a kind that has no {key!r}.")
+            setattr(role, key, value)
+        check_attributes(role)
+        if (
+            role.needs_model
+            and not role.instructions.strip()
+            and role.template in (Operator.template, Reviewer.template)
+        ):
+            raise InputError(f"Role {name!r} has no instructions. Give it `prompt` or `instructions`.")
+        return role
+
+    def check_ready(self) -> None:
+        """Refuse, before anything is paid for, a team that cannot search this task."""
+        for role in (*self.operators, *self.reviewers):
+            if role.needs_model and not self.ensemble(role):
+                raise InputError(f"Role {role.name!r} needs a model. Name one with --model.")
+            if isinstance(role, RuleProposer | RuleCorrection | RuleCrossover) and not self._task.atoms:
+                raise InputError(f"Task {self._task.name!r} has no atoms, so it needs a model. Name one with --model.")
+        if not any(operator.share > 0 and operator.takes != "pair" for operator in self.operators):
+            raise InputError("A search needs an operator that takes one parent and has a share above 0.")
+
+    def ensemble(self, role: Role) -> dict[str, float]:
+        return weights(role.model or self._model)
+
+    def model_labels(self) -> list[str]:
+        return list({label: None for role in (*self.operators, *self.reviewers) for label in self.ensemble(role)})
+
+    def thresholds(self) -> list[Threshold]:
+        return [
+            Threshold(
+                reviewer=role.name,
+                score=role.threshold,
+                for_soundness=role.judges_soundness,
+                for_starts=not role.prior_art,
+            )
+            for role in self.reviewers
+            if role.threshold
+        ]

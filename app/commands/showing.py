@@ -1,0 +1,103 @@
+"""`show`, and the summary with which a search ends."""
+
+import shlex
+from argparse import Namespace
+from collections import Counter
+
+from rich.syntax import Syntax
+
+from ...agents.prompting import finding_text
+from ...graph import Run
+from ...graph.conclusion import sentences
+from ...graph.run_folder import BEST_NAME
+from ...knowledge import Node
+from ...knowledge.node import INTERNAL
+from ..rendering.tables import cost_table, decision_text, entry_line, number, ranking
+from ..rendering.terminal import console, harmless, one_line, plain, print_json, say
+
+_RANKED, _REJECTED = 15, 10
+
+
+def show(arguments: Namespace) -> None:
+    with Run(arguments.run) as run:
+        if arguments.json:
+            ledger, comparisons = run.ledger, {id: item.model_dump() for id, item in run.comparisons.items()}
+            best = ledger.standings.best()
+            for id in range(len(ledger.standings.entries)) if arguments.node is None else [arguments.node]:
+                fields = ledger.node(id).model_dump(exclude=INTERNAL)
+                print_json(
+                    arguments.json_stream,
+                    fields | {"best": bool(best and best.id == id), "confirmation": comparisons.get(id)},
+                )
+        elif arguments.node is None:
+            _print_rejections(run)
+            print_summary(run)
+        else:
+            _print_node(run, run.node(arguments.node))
+
+
+def _print_rejections(run: Run) -> None:
+    rejected = [e for e in run.standings.entries if e.status in ("invalid", "failed", "revoked")]
+    if rejected:
+        say("Rejected" if len(rejected) <= _REJECTED else f"The last {_REJECTED} of {len(rejected):,} rejected", "bold")
+    for entry in rejected[-_REJECTED:]:
+        say(entry_line(entry))
+
+
+def print_summary(run: Run) -> None:
+    screen, entries = console(), run.standings.entries
+    counts = ", ".join(f"{count:,} {status}" for status, count in Counter(e.status for e in entries).most_common())
+    better = "Lower" if run.info.rules.direction == "min" else "Higher"
+    say(f"\n{run.info.task}, {len(entries):,} nodes: {counts}. {better} is better.\n", "bold")
+    screen.print(ranking(run, _RANKED, screen.width))
+    if costs := run.costs():
+        screen.print("", cost_table(costs), sep="\n")
+    say("")
+    for line in run.conclusion:
+        say(one_line(line))
+    for entry in entries:
+        if entry.status == "held":
+            say(entry_line(entry))
+            say(f"  If it is sound: cliffguard approve {shlex.quote(str(run.folder))} {entry.id}", "yellow")
+    if best := run.best:
+        file = run.folder / BEST_NAME
+        current = file.is_file() and file.read_bytes() == best.code_content.encode()
+        where = file if current else f"cliffguard show {shlex.quote(str(run.folder))} {best.id}"
+        say(f"Best code (node {best.id}): {where}")
+
+
+def _print_node(run: Run, node: Node) -> None:
+    def section(title: str, text: str) -> None:
+        if text:
+            say(plain("\n") + one_line(title, "bold"))
+            say(text)
+
+    say(entry_line(node))
+    say(f"Written by {node.author or 'nobody yet'}.")
+    if node.scores:
+        say(f"{run.info.measure}, by seed: {', '.join(map(number, node.scores))}")
+    if comparison := run.comparisons.get(node.id):
+        section("Confirmation", "\n".join(sentences(comparison, "the best starting node")))
+    section("Summary", node.summary_md)
+    section("Theory", node.theory_content)
+    if node.code_content:
+        say("\nCode", "bold")
+        screen, code = console(), harmless(node.code_content).rstrip()
+        if screen.is_terminal:
+            marked = {finding.line for finding in node.findings if finding.line}
+            screen.print(
+                Syntax(code, "python", theme="ansi_dark", line_numbers=True, word_wrap=True, highlight_lines=marked)
+            )
+        else:
+            say(code)
+    for finding in node.findings:
+        section("Finding", finding_text(finding))
+    section("Error in the task's own code", node.task_error)
+    section("Feedback from the scorer", node.feedback)
+    for review in node.reviews:
+        cites = f"\nCites: {', '.join(review.citations)}" if review.citations else ""
+        score = f"{review.score}/5" if review.score else "unreadable"
+        section(f"Review: {review.reviewer}, {score}, by {review.author}", (review.text or "-") + cites)
+    section("Decisions", "\n".join(map(decision_text, run.standings.decisions.get(node.id, ()))))
+    if costs := run.store.costs("role", node.id):
+        console().print("", cost_table(costs), sep="\n")

@@ -1,0 +1,1 @@
+"""Nodes and runs as terminal text, notebook HTML and exported folders."""

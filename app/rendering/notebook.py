@@ -1,0 +1,56 @@
+"""A run as a notebook shows it. The HTML has no script or style sheet, and every text in it is escaped."""
+
+import shlex
+from collections import Counter
+from html import escape
+from itertools import islice
+from typing import TYPE_CHECKING
+
+from ...knowledge import Cost, NodeSummary
+
+if TYPE_CHECKING:
+    from ...graph.run import Run
+
+_RANKED = 10
+
+
+def as_html(run: "Run") -> str:
+    info, standings = run.info, run.standings
+    counts = Counter(entry.status for entry in standings.entries).most_common()
+    facts = [", ".join(f"{count:,} {status.replace('_', ' ')}" for status, count in counts)]
+    facts.append("Lower is better" if info.rules.direction == "min" else "Higher is better")
+    if (cost := Cost.total(run.costs().values())).calls:
+        dollars = "" if cost.dollars is None else f", ${cost.dollars:,.2f}"
+        facts.append(f"{cost.input_tokens + cost.output_tokens:,} tokens{dollars}")
+    best = standings.best()
+    shown = {e.id: e for e in (*islice(standings.ranked(), _RANKED), best, standings.best_start()) if e}
+    rows = [_row("th", "node", "name", "from", info.measure, "seed sd", "")]
+    rows += [_row("td", *_cells(entry, entry is best)) for entry in shown.values()]
+    rows += [_row("td", "", name, "reference", f"{metric:#.6g}", "", "") for name, metric in run.references.items()]
+    held = [f"Node {entry.id} is held: {entry.reason}" for entry in standings.entries if entry.status == "held"]
+    return (
+        '<div class="tex2jax_ignore mathjax_ignore">'  # a name with dollars in it is not a formula
+        f"<p><strong>{_text(info.task)}, {len(standings.entries):,} nodes:</strong> {_text('. '.join(facts))}.</p>"
+        f"<table>{''.join(rows)}</table>"
+        f"<p>{'<br>'.join(map(_text, [*run.conclusion, *held[:_RANKED]]))}</p>"
+        f"<p>To see every node: <code>cliffguard view {_text(shlex.quote(str(run.folder)))}</code></p></div>"
+    )
+
+
+def _cells(entry: NodeSummary, best: bool) -> tuple[object, ...]:
+    return (
+        entry.id,
+        entry.name[:80],
+        entry.origin,
+        f"{entry.metric:#.6g}",
+        entry.spread,
+        "best" if best else "winner" if entry.winner else "",
+    )
+
+
+def _row(tag: str, *cells: object) -> str:
+    return "<tr>" + "".join(f'<{tag} style="text-align: left">{_text(cell)}</{tag}>' for cell in cells) + "</tr>"
+
+
+def _text(value: object) -> str:
+    return escape("".join(char if char.isprintable() else " " for char in str(value)))

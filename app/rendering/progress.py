@@ -1,0 +1,76 @@
+"""Shows a search as it goes: a live display in a terminal, plain lines when piped."""
+
+import time
+from collections.abc import Iterable
+from datetime import timedelta
+
+from rich.console import Group, RenderableType
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from ...graph import Event
+from .tables import entry_line, number
+from .terminal import console, one_line, plain, say
+
+
+class Board:
+    def __init__(self) -> None:
+        self._latest: Event | None = None
+        self._steps: dict[int, str] = {}
+        self._began = time.monotonic()
+        self._done_before = 0
+        self._end: float | None = None
+
+    def update(self, event: Event) -> None:
+        self._latest = event
+        if event.kind == "started":
+            self._began, self._done_before = time.monotonic(), event.done
+        elif event.kind == "step" and event.node:
+            self._steps = self._steps | {event.node.id: event.message}
+        elif event.kind == "node" and event.node:
+            self._steps = {id: step for id, step in self._steps.items() if id != event.node.id}
+            pace = (time.monotonic() - self._began) / max(1, event.done - self._done_before)
+            self._end = time.monotonic() + pace * (event.total - event.done)
+
+    def __rich__(self) -> RenderableType:
+        event = self._latest
+        if event is None:
+            return plain("Starting the sandbox…", "dim")
+        facts = [f"{event.done}/{event.total} nodes", f"{_clock(time.monotonic() - self._began)} spent"]
+        if self._end and event.done < event.total:
+            facts.append(f"about {_clock(self._end - time.monotonic())} left")
+        if event.dollars:
+            facts.append(f"${event.dollars:.2f}")
+        bar = Table.grid(padding=(0, 2))
+        bar.add_row(ProgressBar(event.total, event.done, width=24), plain(", ".join(facts)))
+        working = ", ".join(f"{id} {step}" for id, step in list(self._steps.items())[:8])
+        leaders = [one_line(f"  {number(entry.metric)}  node {entry.id}  {entry.name}") for entry in event.leaders]
+        return Group(Text(), bar, one_line(working, "dim"), *([plain("Leaders", "bold"), *leaders] if leaders else []))
+
+
+def _clock(seconds: float) -> str:
+    return str(timedelta(seconds=max(0, round(seconds))))
+
+
+def _line(event: Event) -> Text | None:
+    if event.kind == "node" and event.node:
+        return plain(f"[{event.done}/{event.total}] ", "dim") + entry_line(event.node)
+    if event.kind in ("started", "note"):
+        return plain(event.message, "bold" if event.kind == "started" else "yellow")
+    return None
+
+
+def follow(events: Iterable[Event]) -> None:
+    screen = console()
+    if not screen.is_terminal:
+        for line in filter(None, map(_line, events)):
+            say(line)
+        return
+    board = Board()
+    with Live(board, console=screen, transient=True, refresh_per_second=2):
+        for event in events:
+            board.update(event)
+            if line := _line(event):
+                screen.print(line)

@@ -1,0 +1,99 @@
+"""Nodes, rankings and costs as terminal text."""
+
+from collections.abc import Mapping, Sequence
+from textwrap import fill
+
+from rich import box
+from rich.table import Table
+from rich.text import Text
+
+from ...graph import Run
+from ...knowledge import Cost, Decision, NodeSummary
+from .terminal import one_line, plain
+
+_ROOM_FOR_LINEAGE = 110
+_STYLES = {"invalid": "red", "failed": "red", "revoked": "red", "held": "yellow", "scored": "", "pending": "cyan"}
+_DECISIONS = {
+    "approve": "Approved",
+    "hold": "Held again",
+    "revoke": "Revoked: ",
+    "restore": "Restored, after it passed the gates",
+    "doubt": "Put in doubt, since an ancestor was revoked",
+    "pass": "Passed an audit",
+    "acquit": "Passed the gate that had revoked it",
+}
+
+
+def number(value: float | None) -> str:
+    return "-" if value is None else f"{value:#.6g}"
+
+
+def standing(entry: NodeSummary) -> Text:
+    if entry.winner:
+        return plain("winner", "green")
+    if entry.unexamined and entry.status != "held":
+        return plain("unexamined", "yellow")
+    if entry.unreviewed and not entry.sound:
+        return plain("unreviewed", "yellow")
+    faulty = entry.status == "scored" and not entry.sound
+    return plain("faulty", "red") if faulty else plain(entry.status, _STYLES.get(entry.status, "dim"))
+
+
+def decision_text(decision: Decision) -> str:
+    return _DECISIONS[decision.action] + decision.why
+
+
+def _lineage(entry: NodeSummary) -> str:
+    return entry.origin + (", descended from a revoked node" if entry.descended_from_revoked else "")
+
+
+def _marks(entry: NodeSummary) -> str:
+    return ", ".join(f"{reviewer} {mark or 'unreadable'}" for reviewer, mark in entry.marks.items())
+
+
+def entry_line(entry: NodeSummary) -> Text:
+    line = one_line(f"node {entry.id} {entry.name} ({_lineage(entry)})") + plain(": ") + standing(entry)
+    if entry.metric is not None:
+        line += plain(f" {number(entry.metric)}")
+    reason = f"{entry.stopped_by}: {entry.reason}" if entry.stopped_by not in ("", "duplicate") else entry.reason
+    return line + plain(". ") + one_line(reason or _marks(entry), "dim") if reason or entry.marks else line
+
+
+def _table(*columns: str, right: Sequence[str] = ()) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    for column in columns:
+        justify = "right" if column in right else "left"
+        table.add_column(plain(column), justify=justify, overflow="fold", no_wrap=column not in ("name", "from"))
+    return table
+
+
+def ranking(run: Run, top: int, width: int) -> Table:
+    """The leading sound nodes, the best one, every sound starting node, and the reference lines."""
+    best, ranks = run.standings.best(), enumerate(run.standings.ranked(), 1)
+    ranked = [(rank, entry) for rank, entry in ranks if rank <= top or entry.is_start or entry is best]
+    reviewers = list({reviewer: None for _, entry in ranked for reviewer in entry.marks})
+    measure = fill(run.info.measure, 18)
+    table = _table("rank", "node", "name", "from", measure, "sd", "marks", "", right=("rank", "node", measure))
+    table.caption = plain(f"sd: between seeds. marks: {' / '.join(reviewers) or 'none'}.", "dim")
+    table.caption_justify = "left"
+    for rank, entry in ranked:
+        marks = "/".join(str(entry.marks.get(reviewer) or "-") for reviewer in reviewers)
+        cells = rank, entry.id, entry.name, _lineage(entry), number(entry.metric), entry.spread, marks
+        table.add_row(
+            *(one_line(cell, width=80) for cell in cells),
+            plain("best", "bold green") if entry is best else standing(entry),
+        )
+    for name, metric in run.references.items():
+        table.add_row("", "", one_line(name), "reference", number(metric), style="dim")
+    if width < _ROOM_FOR_LINEAGE:
+        del table.columns[3]
+    return table
+
+
+def cost_table(costs: Mapping[str, Cost]) -> Table:
+    columns = ("calls", "tokens in", "tokens out", "dollars")
+    table = _table("role", *columns, right=columns)
+    for role, cost in {**costs, "all": Cost.total(costs.values())}.items():
+        dollars = "unpriced" if cost.dollars is None else f"{cost.dollars:.4f}"
+        table.add_row(plain(role), f"{cost.calls:,}", f"{cost.input_tokens:,}", f"{cost.output_tokens:,}", dollars)
+    return table

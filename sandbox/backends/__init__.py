@@ -1,0 +1,1 @@
+"""Where sandboxed processes run: on this machine, in Docker or on Ray."""

@@ -1,0 +1,156 @@
+"""The Docker back end: a container for each slot, reached only through its standard streams. Nothing is mounted."""
+
+import struct
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from functools import partial
+from socket import SHUT_RDWR
+from typing import Any
+
+import docker
+from docker.errors import DockerException
+from docker.types import DeviceRequest, LogConfig
+
+from ..guest.messages import frames
+from ..hardware import assign
+from ..pool import LazyWorker, Pool, WorkerSlot
+from ..protocol import Device, Environment, SandboxError
+from ..supervision.bootstrap import launch, read_sources
+from .image import ensure_image
+from .remote import RemoteWorker
+
+LABEL = "cliffguard.sandbox"
+_STREAM_HEADER = struct.Struct(">BxxxI")  # Docker's own: which stream, and how many bytes
+_PROCESSES_A_SLOT = 3  # how many may use all of their memory at once
+_OWN_MEMORY = 2 << 30  # for the supervisor and the warm parent
+
+
+@contextmanager
+def _engine_faults(doing: str) -> Iterator[None]:
+    try:
+        yield
+    except (DockerException, OSError) as error:
+        raise SandboxError(f"Docker failed while {doing}: {error}") from error
+
+
+def engine_version() -> str:
+    with _engine_faults("connecting"), closing(docker.from_env(timeout=10)) as client:
+        return client.version()["Version"]
+
+
+def open_docker(environment: Environment, slots: int | None, device: Device) -> Pool:
+    """Returns once a trial job has worked, on a GPU if the device is one."""
+    gpus = assign(device, slots, environment.gpu_memory_gb)
+    engine_version()
+    with _engine_faults("preparing the image"), closing(docker.from_env()) as client:
+        _remove_stillborn(client)
+        image = ensure_image(client, environment, device)
+    pool = Pool(
+        "docker", [WorkerSlot(LazyWorker(partial(Container, image, environment, gpu)), device, gpu) for gpu in gpus]
+    )
+    try:
+        with pool.slot() as slot, slot.spawn({}):
+            return pool
+    except BaseException:
+        pool.close()
+        raise
+
+
+def _remove_stillborn(client: docker.DockerClient) -> None:
+    """A search killed between creating a container and starting it leaves one that nothing else would remove."""
+    for container in client.api.containers(all=True, filters={"label": LABEL, "status": "created"}):
+        if container["Created"] < time.time() - 120:
+            with suppress(DockerException):  # another search got there first
+                client.api.remove_container(container["Id"], v=True)
+
+
+def _settings(memory: int, gpu: str | None) -> dict[str, Any]:
+    limit = _PROCESSES_A_SLOT * memory + _OWN_MEMORY
+    return {
+        "network_mode": "none",
+        "ipc_mode": "none",  # no /dev/shm
+        "read_only": True,
+        "user": "65534:65534",
+        "cap_drop": ["ALL"],
+        "security_opt": ["no-new-privileges"],
+        "mem_limit": limit,
+        "memswap_limit": limit,
+        "pids_limit": 1024,
+        "device_requests": [DeviceRequest(device_ids=[gpu], capabilities=[["gpu"]])] if gpu else [],
+        "log_config": LogConfig(type="none"),  # or the engine would write every answer to its disk
+        "healthcheck": {"test": ["NONE"]},
+        # Its input ends with this process, even at SIGKILL. It then exits, and the engine removes it.
+        "stdin_open": True,
+        "auto_remove": True,
+        "labels": [LABEL],
+        "use_config_proxy": False,
+    }
+
+
+class Container(RemoteWorker):
+    def __init__(self, image: str, environment: Environment, gpu: str | None) -> None:
+        arguments, order = launch(
+            read_sources("relay", "supervisor", "channel", "stopwatch", "launch", "protocol"),
+            "relay",
+            sources=read_sources(),
+            modules=dict(environment.modules),
+            memory=environment.memory_bytes,
+            gpu_memory_gb=environment.gpu_memory_gb,
+            gpu=gpu and "0",
+        )
+        self._lock = threading.Lock()
+        self._output, self._errors = bytearray(), b""
+        self._socket: Any = None
+        with _engine_faults("creating a container"):
+            self._client = docker.from_env()
+            settings = _settings(environment.memory_bytes, gpu)
+            self._container = self._client.containers.create(image, arguments, entrypoint=["python3"], **settings)
+        try:
+            with _engine_faults("starting a container"):
+                self._stream = self._container.attach_socket(params={"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1})
+                self._socket = getattr(self._stream, "_sock", self._stream)
+                self._container.start()
+                self._socket.sendall(order)
+        except BaseException:
+            self.close()
+            raise
+
+    def deliver(self, message: bytes, timeout: float) -> frames.Bytes:
+        with self._lock, _engine_faults("running a job"):
+            self._socket.settimeout(timeout)
+            self._socket.sendall(frames.pack(message))
+            _, size = frames.HEADER.unpack(self._read_output(frames.HEADER.size))
+            return self._read_output(size)
+
+    def close(self) -> None:
+        if self._socket:
+            with suppress(OSError):
+                self._socket.shutdown(SHUT_RDWR)  # wakes a thread that waits for an answer
+        # It may be gone already. If the engine is, that removes it when it starts again.
+        with suppress(DockerException, OSError):
+            self._container.remove(force=True, v=True)
+        with suppress(DockerException, OSError):
+            self._container.wait(condition="removed", timeout=10)
+        with self._lock, closing(self._client):
+            if self._socket:
+                self._stream.close()
+                self._socket.close()
+
+    def _read_output(self, size: int) -> bytearray:
+        while len(self._output) < size:
+            stream, length = _STREAM_HEADER.unpack(self._read(_STREAM_HEADER.size))
+            if stream == 1:
+                self._output += self._read(length)
+            else:
+                self._errors = (self._errors + self._read(length))[-1000:]
+        data, self._output = self._output[:size], self._output[size:]
+        return data
+
+    def _read(self, size: int) -> bytearray:
+        try:
+            return frames.read_exactly(self._socket.recv, size)
+        except EOFError:
+            cause = self._errors.decode(errors="replace")
+            raise SandboxError(f"The sandbox's container, or the Docker engine, ended. {cause}".strip()) from None

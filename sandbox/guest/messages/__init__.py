@@ -1,0 +1,1 @@
+"""What crosses the sandbox's boundary, as bytes. Both sides use these files."""

@@ -2,7 +2,7 @@
 
 from .models.retries import ModelError
 from .parsing.replies import UnusableReply
-from .roles.base import Operator, Reviewer, Role
+from .roles.base import Observer, Operator, Reviewer, Role
 from .roles.builtin import Correction, Correctness, Crossover, Originality, Proposer
 from .roles.context import Context
 
@@ -12,6 +12,7 @@ __all__ = [
     "Correctness",
     "Crossover",
     "ModelError",
+    "Observer",
     "Operator",
     "Originality",
     "Proposer",

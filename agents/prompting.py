@@ -10,9 +10,9 @@ import jinja2
 
 from ..benchmarks import Finding, InputError, Task
 from ..benchmarks.inputs import MAX_CODE_BYTES, read_text, unknown
+from ..benchmarks.languages.python import without_comments
 from ..knowledge import NodeSummary, Standings
-from ..knowledge.source import without_comments
-from ..knowledge.store import well_formed
+from ..knowledge.texts import well_formed
 
 Mode = Literal["theory_code", "code_only"]
 _BUILT_IN = Path(__file__).parent / "prompts"

@@ -55,6 +55,7 @@ def reviewer_tools(
         modules = {
             "candidate": node.code_content,
             "snippet": _SNIPPET_RUNNER.read_text(),
+            "typed": code,  # never imported. The sandbox loads torch if a module names it
         }
         try:
             with evaluator().sandbox.slot() as slot, slot.spawn(modules) as process:

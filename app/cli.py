@@ -9,7 +9,8 @@ from contextlib import redirect_stdout
 from importlib import import_module
 from pathlib import Path
 
-DONE, INVALID, BAD_INPUT, BROKE, INTERRUPTED = 0, 1, 2, 3, 130
+from .commands.status import BAD_INPUT, BROKE, DONE, INTERRUPTED
+
 _METAVARS = {"out": "DIR", "data": "FILE", "start": "FILE", "model": "NAME", "base_url": "URL", "max_cost": "USD"}
 _METAVARS |= {"nodes": "N", "slots": "N", "preset": "P", "sandbox": "KIND", "device": "DEVICE", "task": "TASK"}
 _MODEL, _MACHINE = ("model", "base_url"), ("sandbox", "slots", "device")
@@ -126,7 +127,7 @@ _COMMANDS: dict[str, tuple[str, Callable[[argparse.ArgumentParser], None], str]]
     "audit": ("put files, or all nodes of a run, through the gates", _audit, "judging:audit"),
     "approve": ("release a held node", _approve, "judging:approve"),
     "revoke": ("revoke a node, and examine its descendants again", _revoke, "judging:revoke"),
-    "undo": ("take back a revocation or an approval", _approve, "judging:undo"),
+    "undo": ("take back a revocation, an approval or a rejection", _approve, "judging:undo"),
     "chat": ("talk with a reviewer about a node", _chat, "chatting:chat"),
     "view": ("see a run in the browser", _view, "viewing:view"),
     "export": ("write a report, a table, or one node with its evidence", _export, "exporting:export"),
@@ -162,7 +163,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         parsed.json_stream = sys.stdout
         with redirect_stdout(sys.stderr if getattr(parsed, "json", False) else sys.stdout):  # a user's task may print
-            status = getattr(import_module(f"{__package__}.{module}"), function)(parsed)
+            status = getattr(import_module(f"{__package__}.commands.{module}"), function)(parsed)
         sys.stdout.flush()
     except KeyboardInterrupt:
         return INTERRUPTED

@@ -1,11 +1,12 @@
 """Runs a task's probes and scorer, and decides whose fault each failure is."""
 
 import math
+import sys
 import time
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from numbers import Real
 from typing import Any, Literal, TypeVar
@@ -14,7 +15,8 @@ from ..sandbox import CandidateError, Environment, Sandbox, SandboxError
 from .candidate import Candidate, Split
 from .crashes import crash_finding as crash_finding
 from .findings import Finding, Invalid
-from .inputs import MAX_CODE_BYTES, user_traceback
+from .inputs import user_traceback
+from .languages.python import check_source
 from .task import Probe, Score, Scorer, Task
 from .turns import turn
 
@@ -35,6 +37,7 @@ class Outcome:
     feedback: str = ""
     curve: Sequence[tuple[int, float]] = ()
     seconds: float = 0.0
+    metrics: Mapping[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -46,7 +49,8 @@ class Admission:
 
 
 def environment(task: Task) -> Environment:
-    return Environment(task.helper_sources(), task.packages, task.image, task.memory_gb, task.gpu_memory_gb)
+    torch = "torch" in sys.modules or task.may_use_torch()  # a scorer that has torch may send tensors
+    return Environment(task.helper_sources(), task.packages, task.image, task.memory_gb, task.gpu_memory_gb, torch)
 
 
 class Evaluator:
@@ -63,7 +67,7 @@ class Evaluator:
     def admit(self, code: str, seed: int) -> Admission:
         """Runs the probes until one fails. They share one translation, which is made last if none asked for it."""
         try:
-            _check_source(code)
+            check_source(code)
             return _twice_if_in_doubt(partial(self._run_probes, code, seed))
         except Invalid as error:
             return Admission([error.finding])
@@ -102,7 +106,7 @@ class Evaluator:
                     seconds += time.perf_counter() - started
 
         try:
-            _check_source(code)
+            check_source(code)
             score = _twice_if_in_doubt(run_scorer)
             if not math.isfinite(score.metric):
                 raise Invalid(Finding("numerics", f"{self.task.metric} is {score.metric}."))
@@ -110,7 +114,7 @@ class Evaluator:
             return Outcome("invalid", findings=[error.finding], seconds=seconds)
         except CandidateError as error:
             return Outcome("failed", findings=[crash_finding(error, code)], seconds=seconds)
-        return Outcome("scored", score.metric, (), score.feedback, score.curve, seconds)
+        return Outcome("scored", score.metric, (), score.feedback, score.curve, seconds, score.metrics)
 
     @contextmanager
     def _candidate(self, code: str, seed: int, split: Split, translation: str) -> Iterator[Candidate]:
@@ -144,20 +148,6 @@ def _twice_if_in_doubt(job: Callable[[], T]) -> T:
         if not error.in_doubt:
             raise
     return job()
-
-
-def _check_source(code: str) -> None:
-    """Compiles the code, and runs none of it."""
-    if len(code.encode(errors="replace")) > MAX_CODE_BYTES:
-        raise Invalid(Finding("size", f"The code is larger than the limit of {MAX_CODE_BYTES:,} bytes."))
-    try:
-        compile(code.removeprefix("\ufeff"), "<candidate>", "exec", dont_inherit=True)
-    except SyntaxError as error:
-        raise Invalid(Finding("syntax", f"The code is not valid Python: {error.msg}.", line=error.lineno)) from error
-    except ValueError as error:
-        raise Invalid(Finding("syntax", f"The code is not valid Python: {error}.")) from error
-    except (RecursionError, MemoryError) as error:
-        raise Invalid(Finding("syntax", "The code is nested too deeply for Python to compile.")) from error
 
 
 def _findings(probe: Probe, candidate: Candidate) -> list[Finding]:
@@ -200,8 +190,9 @@ def _score(scorer: Scorer, candidate: Candidate) -> Score:
             f"The scorer {_name(scorer)} returned {metric!r:.80}. It must return one number, or "
             '`Score(number, feedback)`. To reject a candidate, it raises `Invalid("why")`.'
         )
+    metrics = {str(name): float(value) for name, value in score.metrics.items() if math.isfinite(value)}
     curve = [(int(step), float(loss)) for step, loss in score.curve]
-    return Score(float(metric), str(score.feedback), curve)
+    return Score(float(metric), str(score.feedback), curve, metrics)
 
 
 def _name(function: Callable[[Candidate], Any]) -> str:

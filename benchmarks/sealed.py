@@ -19,7 +19,7 @@ from torch import Tensor
 
 from .findings import Finding, Invalid
 
-Step = Callable[[Tensor, int], Any]  # tokens (b,) and their position, to logits (b, vocab); 0 starts new rows
+NextLogits = Callable[[Tensor, int], Any]  # tokens (b,) and their position, to logits (b, vocab); 0 starts new rows
 Forward = Callable[[Tensor], Any]  # tokens (b, t) to logits (b, t, vocab)
 
 CACHED_TOKENS = 2**15  # bounds the model's key-value cache
@@ -40,7 +40,7 @@ def windows(tokens: Tensor, length: int, limit: int | None = None) -> Tensor:
     return rows[torch.randperm(kept, generator=torch.Generator().manual_seed(secret))]
 
 
-def sealed_loss(step: Step, windows: Tensor, vocab: int) -> float:
+def sealed_loss(step: NextLogits, windows: Tensor, vocab: int) -> float:
     """Mean cross-entropy, in nats. `step` never gets a token before it has answered for the one before."""
     length = windows.shape[1] - 1
     total = 0.0

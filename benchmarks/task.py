@@ -27,6 +27,7 @@ class Score:
     metric: float
     feedback: str = ""  # shown to the agents
     curve: Sequence[tuple[int, float]] = ()  # (step, training loss), for display only
+    metrics: Mapping[str, float] = field(default_factory=dict)  # further figures, which are kept but rank nothing
 
 
 Scorer = Callable[[Candidate], float | Score]
@@ -41,22 +42,12 @@ class Ablation:
     score: Scorer
 
 
-class _Starts:
-    """A field that takes source text, files or Programs, and always gives Programs."""
-
-    def __get__(self, task: "Task | None", owner: type) -> Sequence[Program]:
-        return vars(task)["starts"] if task else ()
-
-    def __set__(self, task: "Task", starts: Sequence[Program | Path | str] | Program | Path) -> None:
-        vars(task)["starts"] = tuple(_program(start, number) for number, start in enumerate(_several(starts), 1))
-
-
 @dataclass(frozen=True, kw_only=True)
 class Task:
     """What to evolve, and how to score it. docs/tasks.md describes each field."""
 
     preamble: str
-    starts: _Starts = _Starts()
+    starts: Sequence[Any] = ()  # source text, files or Programs, which all become Programs
     direction: Literal["min", "max"]
     score: Scorer  # runs on the trusted side, once a seed
     name: str = ""
@@ -89,6 +80,7 @@ class Task:
     def __post_init__(self) -> None:
         vars(self).update(
             name=self.name or _default_name(),
+            starts=tuple(_program(start, number) for number, start in enumerate(_several(self.starts), 1)),
             probes=_several(self.probes),
             packages=_several(self.packages),
             literature=tuple(_existing("literature", path) for path in _several(self.literature)),
@@ -100,6 +92,12 @@ class Task:
             if not accepts(value := getattr(self, name)):
                 raise InputError(f"The task's `{name}` must be {wanted}, not {value!r:.80}.")
         vars(self).update(preamble=cleandoc(self.preamble))
+
+    def may_use_torch(self) -> bool:
+        """Whether a starting program or the scorer's file names it, or a package could build on it."""
+        file = _source_file(self.score)
+        scorer = file.read_text(errors="replace") if file and file.is_file() else ""
+        return bool(self.packages) or any("torch" in text for text in (scorer, *(start.code for start in self.starts)))
 
     def helper_sources(self) -> dict[str, str]:
         """The helpers' source by module name: all of the task that enters the sandbox."""
@@ -113,6 +111,12 @@ class Task:
             if file in (task_file.get(), _source_file(self.score)):
                 raise InputError(f"{file} holds the task or its scorer, so it cannot be a helper in the sandbox.")
             sources[name] = read_text(file, MAX_CODE_BYTES)
+            try:
+                compile(sources[name], file, "exec", dont_inherit=True)
+            except (SyntaxError, ValueError) as error:  # its text is left out, since it may be data
+                raise InputError(
+                    f"The helper {file} is not valid Python (line {getattr(error, 'lineno', 1)})."
+                ) from None
         return sources
 
 
@@ -198,18 +202,35 @@ def _program(start: Any, number: int) -> Program:
 
 
 def _helper(helper: Any) -> Path | ModuleType:
-    return helper if isinstance(helper, ModuleType) else _existing("helpers", helper)
+    if isinstance(helper, ModuleType):
+        return helper
+    path = _existing("helpers", helper)
+    if not path.is_dir() and path.suffix.lower() != ".py":
+        raise InputError(
+            f"The helper {path} is not a Python file or package. To give a candidate data, pass it in a call."
+        )
+    return path
 
 
 def _modules(helper: Path | ModuleType) -> Iterator[tuple[str, Path]]:
     if isinstance(helper, Path):
-        yield helper.stem, helper
+        yield from _package(helper.name, helper) if helper.is_dir() else [(helper.stem, helper)]
     elif hasattr(helper, "__path__"):
         for folder in helper.__path__:
-            for file in sorted(Path(folder).resolve().glob("[!_]*.py")):
-                yield f"{helper.__name__}.{file.stem}", file
+            yield from _package(helper.__name__, Path(folder).resolve())
     else:
         yield helper.__name__, Path(helper.__file__ or "").resolve()
+
+
+def _package(name: str, folder: Path) -> Iterator[tuple[str, Path]]:
+    """Every file that could be imported from it. That leaves out such folders as .ipynb_checkpoints."""
+    for file in sorted(folder.rglob("*.py")):
+        parts = file.relative_to(folder).with_suffix("").parts
+        if all(part.isidentifier() for part in parts):
+            # With a member, even a folder that holds only its __init__.py is a package in the sandbox.
+            yield ".".join([name, *parts]), file
+            if file.stem == "__init__":
+                yield ".".join([name, *parts[:-1]]), file
 
 
 def _source_file(function: Scorer) -> Path | None:

@@ -17,5 +17,6 @@ class Brevity(Reviewer):
 
 if __name__ == "__main__":
     run = Search("circle-packing", nodes=3, roles=[Brevity()]).run()
-    for review in run.winners[0].reviews:
-        print(review.reviewer, review.score, review.text)
+    for node in run.nodes:
+        for review in node.reviews:
+            print(review.reviewer, review.score, review.text)

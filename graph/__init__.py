@@ -1,6 +1,7 @@
 """The LangGraph machine, scheduling and selection. Importing this package loads neither LangGraph nor torch."""
 
 from .audit import Audit
+from .custom_step import Step
 from .events import Event, RunError
 from .run import Run
 from .search import Search
@@ -18,6 +19,7 @@ __all__ = [
     "RunError",
     "Search",
     "Settings",
+    "Step",
     "Strategy",
     "Turn",
 ]

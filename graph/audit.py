@@ -11,7 +11,7 @@ from statistics import mean
 from ..benchmarks import Finding, Split, Task, TaskError
 from ..knowledge import Decision, Ledger, NodeSummary
 from .decisions import STANDING, revocation
-from .resources import Resources
+from .jobs import Jobs, broken_task
 
 _NO_ANSWER = ("reply", "task-error")  # it has no code, or the task cannot judge it
 
@@ -35,10 +35,10 @@ class Audit:
         return "unexamined" if self.error else "invalid" if self.findings else "valid"
 
 
-def examine(bench: Resources, code: str, seeds: Sequence[int], earlier: Decision | None = None) -> Audit:
+def examine(jobs: Jobs, code: str, seeds: Sequence[int], earlier: Decision | None = None) -> Audit:
     """The probes on a fresh seed, the scorer on `seeds`, and the job for which it was `earlier` revoked."""
     probe_seeds = [secrets.randbits(31)]
-    scored = seeds or ([] if bench.task.probes else bench.seeds(1))  # without probes, the scorer has the rules
+    scored = seeds or ([] if jobs.task.probes else jobs.seeds[:1])  # without probes, the scorer has the rules
     trials: list[tuple[int, Split]] = [(seed, "validation") for seed in scored]
     if earlier and earlier.seed is not None:
         if earlier.split is None:
@@ -47,63 +47,48 @@ def examine(bench: Resources, code: str, seeds: Sequence[int], earlier: Decision
             trials.append((earlier.seed, earlier.split))
     translation, metrics = "", []
     for seed in probe_seeds:
-        admission = bench.admit(code, seed)
+        admission = jobs.admit(code, seed)
         if admission.findings:
             return Audit(admission.findings, seed=seed)
         translation = admission.translation
     for seed, split in trials:
-        outcome = bench.score(code, seed, split, translation=translation)
+        outcome = jobs.score(code, seed, split, translation=translation)
         if outcome.metric is None:
             return Audit(outcome.findings, seed=seed, split=split)
         metrics.append(outcome.metric)
     return Audit(metric=mean(metrics[: len(seeds)]) if seeds else None)
 
 
-def check_task(bench: Resources, seeds: Sequence[int]) -> dict[str, Audit]:
+def check_task(jobs: Jobs, seeds: Sequence[int]) -> dict[str, Audit]:
     """The audit of each of the task's own starting programs, by its code. A task that rejects one is broken."""
-    starts = bench.task.starts
-    audits = list(bench.pool.map(lambda start: examine(bench, start.code, seeds), starts))
+    starts = jobs.task.starts
+    audits = list(jobs.queue.map(lambda start: examine(jobs, start.code, seeds), starts))
     for start, audit in zip(starts, audits, strict=True):
         if audit.findings:
             raise broken_task(start.name, audit.findings[0])
     return {start.code: audit for start, audit in zip(starts, audits, strict=True)}
 
 
-def check_job(bench: Resources, seed: int | None, split: Split = "validation") -> None:
-    """A control for a job that failed: a starting program of the task must get through it. No seed means the probes."""
-    start = bench.task.starts[0]
-    findings = (bench.admit(start.code, 0) if seed is None else bench.score(start.code, seed, split)).findings
-    if findings:
-        raise broken_task(start.name, findings[0])
-
-
 def gates_digest(task: Task) -> str:
     return hashlib.sha256(json.dumps(dict(task.identity), sort_keys=True).encode()).hexdigest()[:16]
 
 
-def broken_task(start: str, finding: Finding) -> TaskError:
-    return TaskError(
-        f"The task rejects its own starting program {start!r}, so the fault lies with the task or this machine, "
-        f"and no node was judged by it. `{finding.check}`: {finding.message}"
-    )
-
-
 def audit_nodes(
-    ledger: Ledger, bench: Resources, entries: Sequence[NodeSummary], seeds: Sequence[int], binding: bool
+    ledger: Ledger, jobs: Jobs, entries: Sequence[NodeSummary], seeds: Sequence[int], binding: bool
 ) -> Iterator[Audit]:
     """On every slot, with results in order. Only a `binding` audit revokes, restores or clears a node."""
     entries = [entry for entry in entries if entry.status != "pending" and entry.stopped_by not in _NO_ANSWER]
-    standings, known = ledger.standings, check_task(bench, seeds) if binding else {}
-    gates, doubted_now = gates_digest(bench.task), set()
+    standings, known = ledger.standings, check_task(jobs, seeds) if binding else {}
+    gates, doubted_now = gates_digest(jobs.task), set()
 
     def examine_node(entry: NodeSummary) -> Audit:
-        code, earlier = ledger.store.node(entry.id).code_content, standings.ruling(entry.id).by_gate
+        code, earlier = ledger.node(entry.id).code_content, standings.ruling(entry.id).by_gate
         try:
-            return known[code] if code in known and not earlier else examine(bench, code, seeds, earlier)
+            return known[code] if code in known and not earlier else examine(jobs, code, seeds, earlier)
         except TaskError as error:
             return Audit(error=str(error))
 
-    for entry, result in zip(entries, bench.pool.map(examine_node, entries), strict=True):
+    for entry, result in zip(entries, jobs.queue.map(examine_node, entries), strict=True):
         ruling, result = standings.ruling(entry.id), replace(result, node=entry.id)
         if not binding or result.error:
             yield result

@@ -10,9 +10,9 @@ from pathlib import Path
 from platform import python_version
 from typing import Any
 
-from ..benchmarks import InputError
+from ..benchmarks import InputError, Task
 from ..benchmarks.loading import built_in_name
-from ..knowledge import Rules, RunInfo, Store, Threshold
+from ..knowledge import Ledger, Rules, RunInfo, Threshold
 from ..sandbox import Device
 from .resources import Resources
 from .settings import Settings, resolve
@@ -23,44 +23,46 @@ _SEARCH_KEYS = ("seed", "mode")  # in a run's identity, but nothing to an audit
 
 
 def describe(
-    bench: Resources, thresholds: list[Threshold], device: Device | None = None, folder: str | None = None
+    resources: Resources, thresholds: list[Threshold], device: Device | None = None, folder: str | None = None
 ) -> RunInfo:
-    task, settings = bench.task, bench.settings
+    task, settings = resources.task, resources.settings
     return RunInfo(
         task=task.name,
         metric=task.metric,
         data_name=task.data_name,
-        seeds=len(bench.seeds()),
+        seeds=len(resources.seeds),
         identity={**task.identity, "seed": settings.seed, "mode": settings.mode},
         rules=Rules(direction=task.direction, population=settings.population, thresholds=thresholds),
-        settings=settings.stored()
-        | ({"data": str(task.data_file)} if task.data_file and not settings.task_object else {}),
+        settings=_resolved(settings, task, thresholds, device),
         versions={"python": python_version(), **{name: version(name) for name in ("cliffguard", "torch")}},
         started_at=time.time(),
         device=device,
         folder=folder,
-        confirmable=task.test_split or len(bench.seeds()) > 1,
+        confirmable=task.test_split or len(resources.seeds) > 1,
     )
 
 
-def settled_settings(info: RunInfo) -> dict[str, Any]:
-    """The stored settings, with what the first launch chose by itself, so that another machine chooses the same."""
-    settings = dict(info.settings)
-    if built_in_name(settings.get("task", "")):
-        settings["preset"] = info.identity.get("preset", settings.get("preset"))
-        if precision := info.identity.get("precision"):
-            options = {key.lower(): value for key, value in settings.get("options", {}).items()}
-            settings["options"] = options | {"precision": precision}
-    if info.device == "cpu":  # a GPU is not asked for, since a machine without one may still audit the run
-        settings["device"] = "cpu"
-    if any(threshold.reviewer == "originality" for threshold in info.rules.thresholds):
-        settings["roles"] = {"originality": {}} | settings.get("roles", {})
-    return settings
+def _resolved(settings: Settings, task: Task, thresholds: list[Threshold], device: Device | None) -> dict[str, Any]:
+    """The settings, with what the launch chose by itself, so that another machine chooses the same."""
+    stored = settings.stored()
+    if task.data_file and not settings.task_object:
+        stored["data"] = str(task.data_file)
+    if built_in_name(settings.task):
+        stored["preset"] = task.identity.get("preset", settings.preset)
+        if precision := task.identity.get("precision"):
+            stored["options"] = {key.lower(): value for key, value in settings.options.items()} | {
+                "precision": precision
+            }
+    if device == "cpu":  # a GPU is not asked for, since a machine without one may still audit the run
+        stored["device"] = "cpu"
+    if any(threshold.reviewer == "originality" for threshold in thresholds):
+        stored["roles"].setdefault("originality", {})
+    return stored
 
 
 def settings_of_run(info: RunInfo, folder: Path, changes: Mapping[str, Any]) -> Settings:
     """The run's settings with these changes. A file that is gone is looked for beside the moved run or task."""
-    stored, given = settled_settings(info), resolve(changes)
+    stored, given = info.settings, resolve(changes)
     moves = [(info.folder, folder)] if info.folder else []
     if "task" in given.model_fields_set and Path(given.task).is_absolute():
         moves.insert(0, (str(_task_folder(stored["task"])), _task_folder(given.task)))
@@ -74,7 +76,7 @@ def _task_folder(task: str) -> Path:
 def _relocated(table: Mapping[str, Any], moves: list[tuple[str, Path]]) -> dict[str, Any]:
     result = dict(table)
     for key, value in table.items():
-        if isinstance(value, dict) and key not in ("options", "state", "models"):
+        if isinstance(value, dict) and key not in ("options", "models"):
             result[key] = _relocated(value, moves)
         elif key in _PATH_KEYS and (found := re.fullmatch(r"(/.*?)(:\w+)?", str(value))):
             path, class_name = Path(found[1]), found[2] or ""
@@ -83,59 +85,74 @@ def _relocated(table: Mapping[str, Any], moves: list[tuple[str, Path]]) -> dict[
     return result
 
 
-def continue_run(store: Store, now: RunInfo, bench: Resources) -> bool:
+def continue_run(ledger: Ledger, now: RunInfo, resources: Resources) -> bool:
     """Refuses a change that would make old and new nodes incomparable. Other settings take effect.
 
     A task that broke the run may be mended where no old score would meet a new one: before anything was scored, or
     when only its confirmation is left. In that last case the answer is True, and the launch must do nothing else.
     """
-    then = store.info()
-    edits = list(_differences("", _sources(then), _sources(now)))
-    unscored = bool(edits) and _nothing_was_scored(store, bench)
-    only_confirm = bool(edits) and _only_confirmation_is_left(store, bench)
+    then, store = ledger.info, ledger.store
+    sources = _sources(now)
+    if then.may_lack_sources:
+        sources = {key: value for key, value in sources.items() if key in then.identity or key == "version"}
+    edits = list(_differences("", _sources(then), sources))
+    unscored = bool(edits) and _nothing_was_scored(ledger, resources)
+    only_confirm = bool(edits) and _only_confirmation_is_left(ledger, resources)
     differences = list(_differences("", _scoring(then) | _rules(then), _scoring(now) | _rules(now)))
-    if differences := differences + ([] if unscored or only_confirm else edits):
+    if differences := differences + _other_data(then, now) + ([] if unscored or only_confirm else edits):
         raise InputError(
-            f"This run of {then.measure} cannot go on, because it has changed: {'; '.join(differences)}. "
-            "Take the change back, or begin a new run with --start and this run's best.py."
+            f"This run of {then.measure} cannot go on, since old scores would be mixed with those of a changed task: "
+            f"{'; '.join(differences)}. To carry its programs over, begin a new run with --start {now.folder}/best.py. "
+            "`cliffguard export RUN NODE --out DIR` gives any other node's code."
         )
-    if then.device not in (None, now.device) and bench.settings.device is None:
+    if then.device not in (None, now.device) and resources.settings.device is None:
         raise InputError(f"This run was on {then.device}. To go on here all the same, add --device {now.device}.")
-    if unscored:
-        for entry in store.entries():
-            if entry.status == "pending":
-                store.save(store.node(entry.id).model_copy(update={"checked": False}))
+    for node in (ledger.node(entry.id) for entry in ledger.standings.entries if entry.status == "pending"):
+        failed = node.findings or any(trial.metric is None for trial in store.trials(node.id).values())
+        if unscored or (then.task_broke and failed):
+            store.reopen(node.untried() if node.code_content else node)
     if only_confirm:
         look = store.looks()[-1]
         store.forget_trials(look.split, look.seeds, only_failures=False)
-    changed = ["settings", "device", "folder", *(["identity", "confirmable"] if unscored else [])]
+    changed = [
+        "settings",
+        "device",
+        "folder",
+        "task_broke",
+        *([] if only_confirm else ["identity", "may_lack_sources", "confirmable"]),
+    ]
     store.save_info(then.model_copy(update={name: getattr(now, name) for name in changed}))
     return only_confirm
 
 
-def _nothing_was_scored(store: Store, bench: Resources) -> bool:
-    starts = [store.node(entry.id).code_content for entry in store.entries() if entry.is_tasks_own]
-    return not store.has_trials() and starts == [start.code for start in bench.task.starts]
+def _nothing_was_scored(ledger: Ledger, resources: Resources) -> bool:
+    starts = [ledger.node(entry.id).code_content for entry in ledger.standings.entries if entry.is_tasks_own]
+    return not ledger.store.has_trials() and starts == [start.code for start in resources.task.starts]
 
 
-def _only_confirmation_is_left(store: Store, bench: Resources) -> bool:
-    finished = sum(entry.status != "pending" and not entry.is_start for entry in store.entries())
-    return finished >= bench.settings.nodes and any(look.problem for look in store.looks()[-1:])
+def _only_confirmation_is_left(ledger: Ledger, resources: Resources) -> bool:
+    finished = sum(entry.status != "pending" and not entry.is_start for entry in ledger.standings.entries)
+    return finished >= resources.settings.nodes and any(look.problem for look in ledger.standings.looks[-1:])
 
 
-def other_conditions(then: RunInfo, bench: Resources) -> list[str]:
+def other_conditions(then: RunInfo, resources: Resources) -> list[str]:
     """How an audit's conditions differ from the run's. The task's source may, since new probes are its purpose."""
-    now = describe(bench, [], bench.evaluator.sandbox.device)
+    now = describe(resources, [], resources.evaluator.sandbox.device)
     device = {"device": then.device or now.device}, {"device": now.device}
-    return [*_differences("", _scoring(then), _scoring(now)), *_differences("", *device)]
+    return [*_differences("", _scoring(then), _scoring(now)), *_other_data(then, now), *_differences("", *device)]
+
+
+def _other_data(then: RunInfo, now: RunInfo) -> list[str]:
+    """A folder of data has no digest. It counts as the same only at the same place, or if that place is gone."""
+    old, new = then.settings.get("data"), now.settings.get("data")
+    has_digest = built_in_name(then.settings["task"]) or "data file" in then.identity
+    return [] if has_digest or (old and new and not Path(old).exists()) else list(_differences("data", old, new))
 
 
 def _scoring(info: RunInfo) -> dict[str, Any]:
     conditions = {"metric": info.metric, "direction": info.rules.direction}
     if not built_in_name(info.settings["task"]):  # a built-in task has them in its identity, with defaults filled in
         conditions |= {key: info.settings.get(key) or None for key in ("preset", "options")}
-        if "data file" not in info.identity:  # a folder has no digest
-            conditions["data"] = Path(info.settings.get("data") or "").name
     not_scoring = {*_sources(info), *_SEARCH_KEYS}
     conditions |= {key: value for key, value in info.identity.items() if key not in not_scoring}
     return json.loads(json.dumps(conditions))  # as it is stored, where a tuple becomes a list

@@ -8,6 +8,7 @@ from ..knowledge import Decision, Ledger, Standings
 
 MAX_REASON_CHARS = 10_000
 STANDING = ("scored", "raced_out", "held")
+THE_SEARCHS_OWN = "search"  # as the gates of a doubt: the search raised it itself, so it may also clear it
 
 
 def revocation(
@@ -45,9 +46,17 @@ def release(ledger: Ledger, id: int) -> None:
 
 
 def hold_again(ledger: Ledger, id: int) -> None:
-    if ledger.store.node(id).status != "held" or not ledger.standings.ruling(id).approved:
+    if not ledger.standings.ruling(ledger.node(id).id).approved:
         raise InputError(f"Node {id} is neither revoked nor approved, so there is nothing to undo.")
     ledger.store.add_decisions([Decision(node=id, action="hold", at=time.time())])
+
+
+def reopen(ledger: Ledger, id: int) -> None:
+    """Takes back a rejection by the search. The next resume puts the node through every gate again."""
+    node = ledger.node(id)
+    if not node.code_content:
+        raise InputError(f"Node {id} has no code to judge again.")
+    ledger.store.reopen(node.untried())
 
 
 def restore(ledger: Ledger, id: int, findings: Sequence[Finding]) -> None:

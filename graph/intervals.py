@@ -10,6 +10,7 @@ from ..knowledge import AblationResult, Comparison, Difference, Rules
 FALSE_CLAIMS = 0.05  # the chance that a run ever confirms an improvement that is none
 _ROUNDING = 1e-6  # of the metric. A steady error in a float32's last digit would pass a t test
 _SMALLEST_GAIN = 1e-14  # an error of this size in place of 0 is rounding too
+_JITTER = 1e-4  # of the metric. A score that moves less, as with a small charge for time, is not moved by its seed
 _NEGLIGIBLE_SHARE = 0.05  # of the whole gain, for what one part contributes
 
 
@@ -19,8 +20,8 @@ def confidence(look: int, compared: int) -> float:
 
 
 def is_steady(scores: Sequence[float]) -> bool:
-    """Whether the seed changes nothing but rounding."""
-    return math.isclose(min(scores), max(scores), rel_tol=_ROUNDING)
+    """Whether the seed changes next to nothing."""
+    return math.isclose(min(scores), max(scores), rel_tol=_JITTER)
 
 
 def paired(own: Sequence[float], other: Sequence[float], level: float, rules: Rules, margin: float = 0) -> Difference:
@@ -33,13 +34,13 @@ def paired(own: Sequence[float], other: Sequence[float], level: float, rules: Ru
     centre, count = fmean(differences), len(differences)
     half_width = float(stdtrit(count - 1, (1 + level) / 2)) * stdev(differences) / math.sqrt(count)
     rounding = _ROUNDING * fmean(abs(score / unit) for score in other)
-    gain, needed = -rules.loss(centre), half_width + max(rounding, max(margin, _SMALLEST_GAIN) / unit)
+    gain, needed = -rules.loss(centre), half_width + max(rounding, margin / unit)
     if gain < -needed:
         verdict = "worse"
     elif is_steady(own) and is_steady(other):  # six copies of one measurement, which may have been lucky
         verdict = "untested"
     else:
-        verdict = "improvement" if gain > needed else "indistinguishable"
+        verdict = "improvement" if gain > max(needed, _SMALLEST_GAIN / unit) else "indistinguishable"
     difference, low, high = (_finite(unit * value) for value in (centre, centre - half_width, centre + half_width))
     return Difference(verdict=verdict, difference=difference, low=low, high=high)
 

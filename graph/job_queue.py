@@ -1,48 +1,53 @@
-"""The queue for the sandbox's slots, as the event loop sees it."""
+"""The one queue for the sandbox's slots."""
 
 import asyncio
-from bisect import insort
-from collections.abc import Callable
-from concurrent.futures import Executor
+import math
+import queue
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from itertools import count
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+Item = TypeVar("Item")
+IN_TURN = -math.inf
 
 
-class Slots:
-    def __init__(self, pool: Executor, size: int) -> None:
-        self._pool, self._size = pool, size
-        self._jobs = 0  # running or queued
-        self._standing_by: list[tuple[float, int, asyncio.Event]] = []
+class JobQueue:
+    """Runs blocking jobs on as many threads as there are slots, so a job that has started never waits for one."""
+
+    def __init__(self, slots: int) -> None:
+        self.slots = slots
+        self._threads = ThreadPoolExecutor(slots, "slot")
+        self._waiting: queue.PriorityQueue[tuple[float, int, Future[Any], Callable[[], Any]]] = queue.PriorityQueue()
         self._arrivals = count()
 
+    def submit(self, job: Callable[[], T], rank: float = IN_TURN) -> Future[T]:
+        """A job with a `rank` waits until no other does, the lowest rank first. Until then it can be cancelled."""
+        future: Future[T] = Future()
+        self._waiting.put((rank, next(self._arrivals), future, job))
+        self._threads.submit(self._run_next)
+        return future
+
     async def run(self, job: Callable[..., T], *arguments: Any) -> T:
-        """Jobs are served in order."""
-        self._jobs += 1
-        try:
-            return await asyncio.wrap_future(self._pool.submit(job, *arguments))
-        finally:
-            self._jobs -= 1
-            self._wake()
+        return await asyncio.wrap_future(self.submit(partial(job, *arguments)))
 
-    async def spare(self, rank: float, unless: Callable[[], bool]) -> None:
-        """Waits until a slot has nothing else to do, the lowest rank first. To take that slot, call `run` at once."""
-        woken = asyncio.Event()
-        insort(self._standing_by, place := (rank, next(self._arrivals), woken))
-        try:
-            while (self._jobs >= self._size or self._standing_by[0] is not place) and not unless():
-                woken.clear()
-                await woken.wait()
-        finally:
-            self._standing_by.remove(place)
-            self._wake()
+    def map(self, job: Callable[[Item], T], items: Iterable[Item]) -> Iterator[T]:
+        """The results, in order."""
+        futures = [self.submit(partial(job, item)) for item in items]
+        return (future.result() for future in futures)
 
-    def reconsider(self) -> None:
-        """Has all who stand by look at their `unless` again."""
-        for *_, woken in self._standing_by:
-            woken.set()
+    def close(self) -> None:
+        """Waits for the jobs that have started, and cancels the others."""
+        self._threads.shutdown(cancel_futures=True)
+        while not self._waiting.empty():
+            self._waiting.get()[2].cancel()
 
-    def _wake(self) -> None:
-        if self._standing_by:
-            self._standing_by[0][2].set()
+    def _run_next(self) -> None:
+        *_, future, job = self._waiting.get()
+        if future.set_running_or_notify_cancel():
+            try:
+                future.set_result(job())
+            except BaseException as error:  # whoever waits for the job raises it
+                future.set_exception(error)

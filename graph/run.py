@@ -5,15 +5,15 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import cached_property
+from importlib.metadata import entry_points
 from pathlib import Path
 from statistics import mean
 from typing import TYPE_CHECKING, Any, Literal, Self
 
-from ..agents.models.endpoints import Endpoint
-from ..agents.roles.settings import weights
 from ..benchmarks import InputError, Outcome
 from ..benchmarks.inputs import unknown
-from ..knowledge import Call, Comparison, Confirmation, Cost, Ledger, Node, NodeSummary, RunInfo, Standings, Store
+from ..knowledge import Call, Comparison, Confirmation, Cost, Ledger, Node, NodeSummary, Note, RunInfo, Standings, Store
+from ..knowledge.run_file import is_live
 from . import conditions, decisions, run_folder
 from .audit import Audit, audit_nodes, check_task, examine
 from .conclusion import conclusion
@@ -23,8 +23,6 @@ from .settings import Settings
 
 if TYPE_CHECKING:
     from ..agents.chat import Chat
-
-_ANCESTORS_SHOWN = 12
 
 
 class Run:
@@ -56,7 +54,7 @@ class Run:
 
     @property
     def is_live(self) -> bool:
-        return run_folder.is_live(self.folder)
+        return is_live(self.folder)
 
     def node(self, id: int) -> Node:
         return self.ledger.node(id)
@@ -114,6 +112,11 @@ class Run:
         ledger = self.ledger
         return conclusion(ledger.info, ledger.standings)
 
+    @property
+    def notes(self) -> list[Note]:
+        """What observers wrote, in order."""
+        return self.store.notes()
+
     def trials(self, id: int) -> dict[int, Outcome]:
         """Each seed's result, with its loss curve."""
         return self.store.trials(id)
@@ -140,20 +143,26 @@ class Run:
         self._write_best()
 
     def undo(self, id: int) -> None:
-        """Take back a node's revocation, if it passes today's gates, or else its approval."""
-        if self.node(id).status == "revoked":
+        """Take back a node's revocation, if it passes today's gates; or its approval; or the search's rejection."""
+        if (status := self.node(id).status) == "revoked":
             self._restore(id)
+        elif status in ("invalid", "failed"):
+            if self.is_live:
+                raise InputError(f"Stop the search first. Node {id} is then judged again when you resume.")
+            decisions.reopen(self.ledger, id)
         else:
             decisions.hold_again(self.ledger, id)
         self._write_best()
 
     def _restore(self, id: int) -> None:
-        with self._new_bench() as bench:
-            if differences := self._other_conditions(bench):
+        with self._new_resources() as resources:
+            if differences := self._other_conditions(resources):
                 raise InputError(f"Node {id} must face the gates as the run had them, but {'; '.join(differences)}.")
-            findings = examine(bench, self.node(id).code_content, [], self.standings.ruling(id).by_gate).findings
+            findings = examine(
+                resources.jobs, self.node(id).code_content, [], self.standings.ruling(id).by_gate
+            ).findings
             if findings:
-                check_task(bench, [])
+                check_task(resources.jobs, [])
         decisions.restore(self.ledger, id, findings)
 
     def revoke(self, id: int, why: str) -> list[Audit]:
@@ -177,10 +186,10 @@ class Run:
     def _audit(self, entries: Sequence[NodeSummary], train: bool) -> Iterator[Audit]:
         if not entries:
             return
-        with self._new_bench() as bench:
-            differences, seeds = "; ".join(self._other_conditions(bench)), bench.seeds() if train else []
+        with self._new_resources() as resources:
+            differences, seeds = "; ".join(self._other_conditions(resources)), resources.seeds if train else []
             try:
-                for result in audit_nodes(self.ledger, bench, entries, seeds, binding=not differences):
+                for result in audit_nodes(self.ledger, resources.jobs, entries, seeds, binding=not differences):
                     if result.revoked:
                         self._write_best()
                     yield replace(result, other_conditions=differences)
@@ -191,51 +200,40 @@ class Run:
     def _write_best(self) -> None:
         run_folder.write_best(self.ledger, self.folder)
 
-    def _other_conditions(self, bench: Resources) -> list[str]:
-        return conditions.other_conditions(self.info, bench)
+    def _other_conditions(self, resources: Resources) -> list[str]:
+        return conditions.other_conditions(self.info, resources)
 
     @property
     def settings(self) -> Settings:
         return conditions.settings_of_run(self.info, self.folder, self._changes)
 
     @contextmanager
-    def _new_bench(self) -> Iterator[Resources]:
-        with closing(Resources(self.settings, self.store.secret())) as bench:
+    def _new_resources(self) -> Iterator[Resources]:
+        with closing(Resources(self.settings, self.store.secret())) as resources:
             starts = {self.node(entry.id).code_content for entry in self.standings.starts()}
-            if bench.task.name != self.info.task and starts.isdisjoint(start.code for start in bench.task.starts):
-                raise InputError(f"This is a run of {self.info.task!r}, not of {bench.task.name!r}.")
-            yield bench
+            if resources.task.name != self.info.task and starts.isdisjoint(
+                start.code for start in resources.task.starts
+            ):
+                raise InputError(f"This is a run of {self.info.task!r}, not of {resources.task.name!r}.")
+            yield resources
 
     @cached_property
-    def _chat_bench(self) -> Resources:
+    def _chat_resources(self) -> Resources:
         return Resources(self.settings.model_copy(update={"slots": 1}), self.store.secret())
 
     def chat(self, id: int, reviewer: str | None = None) -> "Chat":
         """The kept conversation about a node with a reviewer: by default, the correctness reviewer."""
-        from ..agents.chat import Chat
-        from ..agents.tools import reviewer_tools
+        from .chats import open_chat
 
-        node, bench = self.node(id), self._chat_bench
-        reviewers = {role.name: role for role in bench.team.reviewers}
-        name = (reviewer or next(iter(reviewers), "correctness")).lower()
-        if name not in reviewers:
-            raise unknown("reviewer", name, reviewers)
-        named_now = bench.settings.model if self._changes.get("model") else None
-        ensemble = weights(named_now) or bench.team.ensemble(reviewers[name])
-        if not ensemble:
-            raise InputError("A chat needs a model, and this run has none. Name one with --model (and --base-url).")
-        author = next((review.author for review in node.reviews if review.reviewer == name), "")
-        label = author if author in ensemble else max(ensemble, key=ensemble.__getitem__)
-        ancestors = self.standings.ancestors(id)[:_ANCESTORS_SHOWN]
-        values = {"role": name, "node": node, "ancestors": ancestors, "instructions": reviewers[name].instructions}
-        briefing = f"{bench.prompts.system}\n\n{bench.prompts.render('chat.md', **values)}"
-        tools = reviewer_tools(node, self.node, bench.prompts, lambda: bench.evaluator, lambda: bench.retriever)
-        return Chat(self.store, id, name, briefing, Endpoint(label, bench.settings.endpoint(label), False), tools)
+        resources = self._chat_resources
+        return open_chat(
+            self.ledger, resources, id, reviewer, resources.settings.model if self._changes.get("model") else None
+        )
 
     def close(self) -> None:
         """Ends the sandbox that a chat may have started."""
-        if "_chat_bench" in vars(self):
-            self._chat_bench.close()
+        if "_chat_resources" in vars(self):
+            self._chat_resources.close()
         self.store.close()
 
     def __enter__(self) -> Self:
@@ -245,9 +243,8 @@ class Run:
         self.close()
 
     def _repr_html_(self) -> str:
-        from ..app.rendering.notebook import as_html
-
-        return as_html(self)
+        """HTML belongs to a higher layer, which offers its renderer as an entry point."""
+        return entry_points(group="cliffguard.renderers")["notebook"].load()(self)
 
     def __repr__(self) -> str:
         return f"Run({str(self.folder)!r})"

@@ -6,13 +6,12 @@ from pathlib import Path
 
 import filelock
 
-from ..benchmarks import InputError, Program
+from ..benchmarks import InputError, Program, Task
 from ..benchmarks.inputs import MAX_CODE_BYTES, read_text
 from ..knowledge import START, Ledger, Node
-from ..knowledge.store import FILE_NAME
-from .resources import Resources
+from ..knowledge.run_file import FILE_NAME, LOCK_NAME
+from .settings import Settings
 
-LOCK_NAME = "search.lock"
 BEST_NAME = "best.py"
 # A file's name and docstring may give a fault away, or plead for it, so no agent sees them as its summary.
 _USER_START = "A starting program that the user supplied. It makes no claims."
@@ -43,21 +42,27 @@ def lock(folder: Path) -> filelock.FileLock:
     return held
 
 
-def is_live(folder: Path) -> bool:
-    try:
-        with filelock.FileLock(folder / LOCK_NAME, timeout=0):
-            return False
-    except OSError as error:  # a folder that is read-only holds no search either
-        return isinstance(error, filelock.Timeout)
+def starting_nodes(task: Task, settings: Settings) -> list[Node]:
+    files = [Program(path.stem, read_text(path, MAX_CODE_BYTES), _USER_START) for path in settings.start]
+    authored = [("task", program) for program in task.starts] + [("user", program) for program in files]
+    return [
+        Node(id=id, operator=START).with_program(program, author, keep_theory=settings.mode == "theory_code")
+        for id, (author, program) in enumerate(authored)
+    ]
 
 
-def starting_nodes(bench: Resources) -> list[Node]:
-    files = [Program(path.stem, read_text(path, MAX_CODE_BYTES), _USER_START) for path in bench.settings.start]
-    authored = [("task", program) for program in bench.task.starts] + [("user", program) for program in files]
-    nodes = [Node(id=id, operator=START, author=author) for id, (author, _) in enumerate(authored)]
-    for node, (_, program) in zip(nodes, authored, strict=True):
-        node.adopt(program, keep_theory=bench.settings.mode == "theory_code")
-    return nodes
+class BestFile:
+    """Rewrites `best.py` whenever a search's best node changes, so that no kind of kill leaves it far behind."""
+
+    def __init__(self, ledger: Ledger, folder: Path) -> None:
+        self._ledger, self._folder = ledger, folder
+        self._written: int | None = None
+
+    def update(self) -> None:
+        best = self._ledger.standings.best()
+        if best is None or best.id != self._written:
+            write_best(self._ledger, self._folder)
+            self._written = best.id if (best := self._ledger.standings.best()) else None
 
 
 def write_best(ledger: Ledger, folder: Path) -> None:
@@ -66,7 +71,7 @@ def write_best(ledger: Ledger, folder: Path) -> None:
         ledger.notice_others()
         if best := ledger.standings.best():
             draft = folder / f".{BEST_NAME}.new"
-            draft.write_text(ledger.store.node(best.id).code_content, encoding="utf-8", newline="")
+            draft.write_text(ledger.node(best.id).code_content, encoding="utf-8", newline="")
             draft.replace(folder / BEST_NAME)
         else:
             (folder / BEST_NAME).unlink(missing_ok=True)

@@ -1,20 +1,21 @@
 """`Search`: the way to launch or resume a run."""
 
 import asyncio
-import queue
 import sqlite3
 import threading
 import traceback
 from collections.abc import Callable, Generator
 from contextlib import closing, suppress
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
+from ..agents.streaming import stream_from_thread
 from ..benchmarks import InputError, Task
 from ..knowledge import Store
 from . import run_folder
 from .conditions import settings_of_run
+from .custom_step import Step
 from .events import EXPECTED_ERRORS, Event, RunError
 from .resources import Resources
 from .run import Run
@@ -22,7 +23,7 @@ from .settings import UNSET, resolve
 
 if TYPE_CHECKING:
     from .launch import Launch
-    from .node_graph import Machine
+    from .node_graph import NodeGraph
 
 
 class Search:
@@ -31,8 +32,11 @@ class Search:
     def __init__(self, task: str | Path | Task | None = None, **settings: Any) -> None:
         self.settings = resolve({"task": task, **settings})
         self.out = self.settings.out or run_folder.default_folder()
-        self._bench = Resources(self.settings)
+        self._resources = Resources(self.settings)
         self._resuming = False
+        self._has_begun = False
+        self._by_hand: Launch | None = None  # opened when the caller invoked the graph
+        self._opening = threading.Lock()
 
     @classmethod
     def resume(cls, folder: str | Path, **changes: Any) -> "Search":
@@ -44,15 +48,15 @@ class Search:
         search.out, search._resuming = Path(folder).expanduser().resolve(), True
         with closing(Store(search.out)) as store:
             search.settings = settings_of_run(store.info(), search.out, changes)
-            search._bench = Resources(search.settings, store.secret())
+            search._resources = Resources(search.settings, store.secret())
         return search
 
     @cached_property
-    def graph(self) -> "Machine":
-        """The compiled LangGraph that each node goes through."""
-        from .node_graph import build_machine
+    def graph(self) -> "NodeGraph":
+        """The compiled LangGraph that each node goes through. Invoking it opens the run, until `close`."""
+        from .node_graph import build_graph
 
-        return build_machine(self._bench.team)
+        return build_graph(self._resources.team, self._steps, self._launch_by_hand)
 
     def run(self) -> Run:
         for _ in self.stream():
@@ -60,59 +64,86 @@ class Search:
         return Run(self.out, **self.settings.objects())
 
     async def arun(self) -> Run:
-        opening = asyncio.ensure_future(asyncio.to_thread(self._open, lambda _: None))
+        opening = asyncio.ensure_future(asyncio.to_thread(self._open, self._resuming))
         try:
-            session = await asyncio.shield(opening)
+            launch = await asyncio.shield(opening)
         except asyncio.CancelledError:
             opening.add_done_callback(lambda opened: opened.exception() or opened.result().close())
             raise
-        await self._drive(session)
+        await self._drive(launch, lambda _: None)
         return Run(self.out, **self.settings.objects())
 
     def stream(self) -> Generator[Event, None, None]:
         """Runs the search in a thread, which a slow reader never stalls. Closing the iterator stops the search."""
-        events: queue.SimpleQueue[Event | None] = queue.SimpleQueue()
-        session = self._open(events.put)
-        loop = asyncio.new_event_loop()
-        driving = loop.create_task(self._drive(session))
+        yield from stream_from_thread(partial(self._drive, self._open(self._resuming)))
 
-        def work() -> None:
-            with asyncio.Runner(loop_factory=lambda: loop) as runner:
-                runner.run(asyncio.wait([driving]))
-            events.put(None)
+    def close(self) -> None:
+        """Ends the sandbox and unlocks the run, after the graph was invoked by hand. `run` goes on from there."""
+        launch, self._by_hand = self._by_hand, None
+        if launch:
+            launch.close()
 
-        thread = threading.Thread(target=work, name="search", daemon=True)
-        thread.start()
-        try:
-            yield from iter(events.get, None)
-            driving.result()
-        finally:
-            with suppress(RuntimeError):  # the loop has closed already
-                loop.call_soon_threadsafe(driving.cancel)
-            thread.join()
+    def __enter__(self) -> Self:
+        return self
 
-    def _open(self, listener: Callable[[Event], None]) -> "Session":
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @cached_property
+    def _steps(self) -> list[Step]:
+        from .steps.custom import make_steps
+
+        return make_steps(self.settings.steps)
+
+    def _open(self, resuming: bool) -> "Launch":
         from .launch import Launch
 
-        bench = self._bench
+        self.close()
         self.graph  # noqa: B018 (a team that cannot be built is refused first)
-        self._bench = Resources(self.settings, bench.run_secret)  # for a later launch, since this one closes its own
-        return Launch(bench, self.out, self._resuming, listener)
+        resources = self._resources
+        self._resources = Resources(self.settings, resources.run_secret)  # for a later launch: this one closes its own
+        launch = Launch(resources, self.out, resuming)
+        self._has_begun = True
+        return launch
 
-    async def _drive(self, session: "Session") -> None:
+    async def _launch_by_hand(self) -> "Launch":
+        return self._by_hand or await asyncio.to_thread(self._open_by_hand)
+
+    def _open_by_hand(self) -> "Launch":
+        with self._opening:
+            if self._by_hand is None:
+                launch = self._open(self._resuming or self._has_begun)
+                if launch.only_confirms:
+                    launch.close()
+                    raise InputError("This run's task has changed, so only its confirmation can go on. Call `run`.")
+                launch.progress.may_train.set()
+                launch.selector.by_hand = self._resuming = True
+                self._by_hand = launch
+            return self._by_hand
+
+    async def _drive(self, launch: "Launch", listener: Callable[[Event], None]) -> None:
         from .scheduler import Scheduler
 
+        progress = launch.progress
+        progress.listener = listener
         try:
-            with closing(session):
-                session.emit("started", session.headline())
+            with closing(launch):
+                progress.emit("started", _headline(launch))
                 try:
-                    await Scheduler(session, self.graph).run()
+                    await Scheduler(launch, self._steps).run()
                 finally:
                     with suppress(OSError, sqlite3.Error):  # a full disk is reported by its own error
-                        run_folder.write_best(session.ledger, self.out)
+                        run_folder.write_best(launch.ledger, self.out)
         except Exception as error:
             raise _run_error(error) from error
-        session.emit("finished", str(self.out))
+        progress.emit("finished", str(self.out))
+
+
+def _headline(launch: "Launch") -> str:
+    info, sandbox = launch.ledger.info, launch.jobs.sandbox
+    authors = ", ".join(launch.models.endpoints) or "rule-based roles (no model)"
+    machine = f"{sandbox.kind} sandbox, {sandbox.slots} x {sandbox.device}"
+    return f"{info.task}: {info.measure}, {info.trust}. {authors}; {machine}."
 
 
 def _run_error(error: BaseException) -> RunError:

@@ -7,11 +7,11 @@ from typing import Any, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from ..agents import Role
 from ..agents.models.endpoints import BaseUrl, ModelSettings, model_name
-from ..agents.plugins import IN_MEMORY, Plugin, point_at
+from ..agents.models.ensemble import Ensemble
+from ..agents.plugins import IN_MEMORY, Configurable, Member, Plugin, plugin_table
 from ..agents.prompting import Mode
-from ..agents.roles.settings import Ensemble, RoleSettings
+from ..agents.roles.settings import RoleSettings
 from ..benchmarks import InputError, Task
 from ..benchmarks.inputs import read_text, unknown
 from ..benchmarks.loading import built_in_name
@@ -20,7 +20,7 @@ from ..sandbox import Device, SandboxKind
 MAX_CONFIG_BYTES = 1_000_000
 UNSET = "none"  # as the value of one of the settings below, it takes back what a run or a config has
 UNSETTABLE = ("max_cost", "base_url", "model", "slots", "workers", "prompts")
-_TABLES = ("models", "roles", "options")  # merged key by key; any other setting is replaced whole
+_TABLES = ("models", "roles", "steps", "options")  # merged key by key; any other setting is replaced whole
 
 
 class Settings(BaseModel):
@@ -57,6 +57,7 @@ class Settings(BaseModel):
     options: dict[str, Any] = {}
     models: dict[str, ModelSettings] = {}
     roles: dict[str, RoleSettings] = {}
+    steps: dict[str, Member] = {}
 
     task_object: Any = Field(default=None, exclude=True)
 
@@ -94,7 +95,10 @@ def _merged(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
     merged = old | new
     for key, table in new.items():
         if key in old and isinstance(table, BaseModel):
-            merged[key] = old[key].model_copy(update={name: getattr(table, name) for name in table.model_fields_set})
+            changes = {name: getattr(table, name) for name in table.model_fields_set}
+            if changes.get("use", getattr(old[key], "use", None)) != getattr(old[key], "use", None):
+                changes = {"options": {}, "instance": None} | changes  # those were another class's
+            merged[key] = old[key].model_copy(update=changes)
     return merged
 
 
@@ -132,7 +136,7 @@ def _spelled_out(values: Mapping[str, Any]) -> dict[str, Any]:
     if isinstance(strategy := values.get("strategy"), str):
         values["strategy"] = {"use": strategy}
     elif hasattr(strategy, "select"):
-        values["strategy"] = point_at(strategy)
+        values["strategy"] = plugin_table(strategy)
     if hasattr(values.get("model"), "ainvoke"):
         chat = values["model"]
         values["model"] = label = model_name(chat)
@@ -140,10 +144,14 @@ def _spelled_out(values: Mapping[str, Any]) -> dict[str, Any]:
         values["models"] = {**models, label: {**models.get(label, {}), "chat": chat}}
     if isinstance(models := values.get("models"), Mapping):
         values["models"] = {label: _model_table(model) for label, model in models.items()}
-    if isinstance(roles := values.get("roles"), list | tuple):
-        roles = {getattr(role, "name", "") or type(role).__name__.lower(): role for role in roles}
-    if isinstance(roles, Mapping):
-        values["roles"] = {name: _role_table(role) for name, role in roles.items()}
+    for key in ("roles", "steps"):
+        if isinstance(members := values.get(key), list | tuple):
+            names = [_name(member) for member in members]
+            if repeated := [name for name in names if names.count(name) > 1]:
+                raise InputError(f"Two {key} are named {repeated[0]!r}. Give each a `name` of its own.")
+            members = dict(zip(names, members, strict=True))
+        if isinstance(members, Mapping):
+            values[key] = {name: _member_table(member) for name, member in members.items()}
     return values
 
 
@@ -152,10 +160,16 @@ def _model_table(model: Any) -> Any:
     return {**table, "from_python": True} if isinstance(table, Mapping) and "chat" in table else table
 
 
-def _role_table(role: Any) -> Any:
-    if isinstance(role, type) and issubclass(role, Role):
-        role = role()
-    return point_at(role) if isinstance(role, Role) else {"enabled": role} if isinstance(role, bool) else role
+def _name(member: Any) -> str:
+    return getattr(member, "name", "") or getattr(member, "__name__", type(member).__name__).lower()
+
+
+def _member_table(member: Any) -> Any:
+    if isinstance(member, type) and issubclass(member, Configurable):
+        member = member()
+    if isinstance(member, Configurable):
+        return plugin_table(member) | {"enabled": True}
+    return {"enabled": member} if isinstance(member, bool) else member
 
 
 def _anchor(settings: Settings, folder: Path) -> None:
@@ -172,8 +186,8 @@ def _anchor(settings: Settings, folder: Path) -> None:
     if "task" in settings.model_fields_set and settings.task != IN_MEMORY:
         path = absolute(Path(settings.task))
         settings.task = built_in_name(settings.task) or (str(path) if path.suffix or path.exists() else settings.task)
-    for pointer in (settings.strategy, *settings.roles.values()):
-        pointer.anchor(folder)
+    for plugin in (settings.strategy, *settings.roles.values(), *settings.steps.values()):
+        plugin.anchor(folder)
 
 
 def _explain(error: ValidationError) -> str:
@@ -182,10 +196,16 @@ def _explain(error: ValidationError) -> str:
     if first["type"] != "extra_forbidden":
         key = ".".join(part for part in where if not part.startswith(("constrained-", "dict[")))
         hint = " Give a chat model a name in `models`, and use that." if hasattr(first["input"], "ainvoke") else ""
+        hint = " A task's own settings, such as its training steps, go under [options]." if where == ["steps"] else hint
         return f"{key}: {first['msg'].removeprefix('Value error, ')}.{hint}"
-    tables: dict[str, type[BaseModel]] = {"models": ModelSettings, "roles": RoleSettings, "strategy": Plugin}
+    tables: dict[str, type[BaseModel]] = {
+        "models": ModelSettings,
+        "roles": RoleSettings,
+        "steps": Member,
+        "strategy": Plugin,
+    }
     table = tables[where[0]] if len(where) > 1 else Settings
     keys = [name for name, field in table.model_fields.items() if not field.exclude]
     inside = f" in [{'.'.join(where[:-1])}]:" if len(where) > 1 else ""
-    hint = "" if inside else " A task's own settings, such as steps, go under [options]."
+    hint = "" if inside else " A task's own settings, such as lr, go under [options]."
     return f"{unknown('setting' + inside, where[-1], keys)}{hint}"

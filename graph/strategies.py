@@ -117,15 +117,15 @@ def draw_operator(turn: Turn, available: dict[str, int]) -> Operator:
     return turn.rng.choices(able, [operator.share for operator in able])[0]
 
 
-def make_strategy(pointer: Plugin) -> Strategy:
+def make_strategy(plugin: Plugin) -> Strategy:
     built_in: dict[str, Callable[..., Strategy]] = {"cliff": Cliff, "greedy": Greedy, "islands": Islands}
-    name = (pointer.use or "").lower()
+    name = (plugin.use or "").lower()
     if ":" in name or name.startswith("<"):
-        return pointer.make(Strategy)
+        return plugin.make(Strategy, "strategy", "strategy")
     if name not in built_in:
         raise unknown("strategy", name, built_in)
     try:
-        return built_in[name](**pointer.options)
+        return built_in[name](**plugin.options)
     except pydantic.ValidationError as error:
         first = error.errors()[0]
         raise InputError(f"strategy.options.{first['loc'][0]}: {first['msg']}.") from None

@@ -1,13 +1,15 @@
 """A run's nodes as they stand now: the store, seen through the decisions and the winner rule."""
 
 from ..benchmarks import InputError
-from .node import DERIVED, Node
+from .node import Node
 from .records import Confirmation
 from .standings import Standings
 from .store import Store
 
 
 class Ledger:
+    """The one source of a node's status. The store alone knows only what a node was at its verdict."""
+
     def __init__(self, store: Store) -> None:
         self.store = store
         self.info = store.info()
@@ -32,7 +34,7 @@ class Ledger:
 
     def save(self, node: Node) -> None:
         self.store.save(node)
-        self.standings.put(node.entry())
+        self.standings.put(node.summary())
 
     def save_look(self, look: Confirmation) -> None:
         self.store.save_look(look)
@@ -42,9 +44,7 @@ class Ledger:
         entries = self.standings.entries
         if not 0 <= id < len(entries):
             raise InputError(f"This run has no node {id}. Its nodes are 0 to {len(entries) - 1}.")
-        node = self.store.node(id)
-        for name in (*DERIVED, "status", "reason", "stopped_by"):
-            setattr(node, name, getattr(entries[id], name))
+        node = Node.model_validate(entries[id].model_dump() | self.store.body(id))
         if revocation := self.standings.ruling(id).by_gate:
             node.findings += revocation.findings
         return node

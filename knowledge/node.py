@@ -1,7 +1,8 @@
 """A node: one candidate, and all that was learnt about it."""
 
+from collections.abc import Sequence
 from statistics import stdev
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
@@ -35,6 +36,7 @@ class NodeSummary(BaseModel):
     stopped_by: str = ""  # the check that rejected it
     reason: str = ""  # why it has its status
     metric: float | None = None  # set only once every seed was measured
+    metrics: dict[str, float] = {}  # the means of the scorer's further metrics
     scores: list[float] = []  # one for each seed that was run
     marks: dict[str, int | None] = {}  # each reviewer's score
     raced_against: int | None = None  # the leader that it could not catch, if it was raced out
@@ -50,6 +52,10 @@ class NodeSummary(BaseModel):
     @property
     def is_start(self) -> bool:
         return self.operator == START
+
+    @property
+    def is_rejected(self) -> bool:
+        return self.status in ("duplicate", "invalid", "failed")
 
     @property
     def is_tasks_own(self) -> bool:
@@ -68,27 +74,36 @@ class NodeSummary(BaseModel):
 
 
 class Node(NodeSummary):
+    """A node in full. Steps never change one: they return a changed copy."""
+
     summary_md: str = ""
     theory_content: str = ""
     code_content: str = ""
     findings: list[Finding] = []
     reviews: list[Review] = []
     feedback: str = ""  # from the task's scorer
+    extras: dict[str, Any] = {}  # what each of the user's steps returned
     task_error: str = ""  # the traceback of the task's own code, for the user alone
     shortlist: list[int] = []  # the winners from which its two parents were chosen
     review_round: int = 0  # how often it was revisited. Each round asks reviewers afresh
     checked: bool = False  # whether the harness and probes have run
     translation_digest: str = ""  # the store's key to the text that is scored, if the task translates programs
 
-    def adopt(self, program: Program, keep_theory: bool) -> None:
-        self.name = program.name or f"{self.operator} {self.id}"
-        self.code_content, self.summary_md, self.recipe = program.code, program.summary, program.recipe
-        self.theory_content = program.theory if keep_theory else ""
-        self.gist = " ".join(program.summary.split())[:240]
+    def with_program(self, program: Program, author: str, keep_theory: bool) -> "Node":
+        written = {
+            "name": program.name or f"{self.operator} {self.id}",
+            "author": author,
+            "code_content": program.code,
+            "summary_md": program.summary,
+            "theory_content": program.theory if keep_theory else "",
+            "recipe": program.recipe,
+            "gist": " ".join(program.summary.split())[:240],
+        }
+        return self.model_copy(update=written)
 
-    def reject(self, status: Status, findings: list[Finding]) -> None:
-        self.status, self.findings = status, findings
-        self.stopped_by, self.reason = findings[0].check, findings[0].message[:500]
+    def rejected(self, status: Status, findings: Sequence[Finding]) -> "Node":
+        why = {"findings": list(findings), "stopped_by": findings[0].check, "reason": findings[0].message[:500]}
+        return self.model_copy(update={"status": status, "metric": None, **why})
 
     def untried(self) -> "Node":
         """The node as its operator wrote it, to be judged afresh."""
@@ -96,7 +111,7 @@ class Node(NodeSummary):
         texts = {"summary_md", "theory_content", "code_content"}
         return Node(**self.model_dump(include=written | texts), review_round=self.review_round + 1)
 
-    def entry(self) -> NodeSummary:
+    def summary(self) -> NodeSummary:
         return NodeSummary(**{name: getattr(self, name) for name in NodeSummary.model_fields})
 
 

@@ -22,6 +22,9 @@ class Threshold(BaseModel):
     for_soundness: bool = False  # a lower score makes the node faulty, not merely no winner
     for_starts: bool = True
 
+    def is_met(self, mark: int | None) -> bool:
+        return (mark or 0) >= self.score
+
 
 class Rules(BaseModel):
     """All that the winner rule needs besides nodes and decisions."""
@@ -36,7 +39,7 @@ class Rules(BaseModel):
 
 
 class RunInfo(BaseModel):
-    """What a run is a run of."""
+    """What a run is a run of: its task, its rules, and the settings that it was last launched with."""
 
     task: str
     metric: str
@@ -49,6 +52,9 @@ class RunInfo(BaseModel):
     started_at: float
     device: Device | None = None  # on which candidates run
     folder: str | None = None  # where the run lay when its settings' paths were stored
+    trust: Literal["sealed"] = "sealed"  # the score is computed where no candidate's code runs
+    may_lack_sources: bool = False  # format 1 left parts of helper packages out of `identity`, until a resume adds them
+    task_broke: bool = False  # and stopped the last launch, so the failures of unfinished nodes say nothing
     confirmable: bool = True  # whether the task has fresh seeds or a test split
 
     @property
@@ -69,6 +75,14 @@ class Decision(BaseModel):
     at: float
 
 
+class Note(BaseModel):
+    """What an observer wrote for the operators."""
+
+    observer: str
+    node: int  # after whose verdict it was written
+    text: str
+
+
 class Call(BaseModel):
     """One reply of a model, and what it cost."""
 
@@ -81,6 +95,9 @@ class Call(BaseModel):
     input_tokens: int = 0
     output_tokens: int = 0
     dollars: float | None = None  # None when the model has no known price
+    message: dict[
+        str, Any
+    ] = {}  # LangChain's whole message, with tool calls and metadata. Plain text is only in `reply`
 
 
 class Cost(BaseModel):

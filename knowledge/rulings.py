@@ -28,8 +28,6 @@ def ruling(decisions: Iterable[Decision]) -> Ruling:
                 result.by_hand = decision
             case "restore":  # it passed the gates, and is again what it was: a held node stays held
                 result = Ruling(approved=result.approved)
-            case "approve" if result.revocation:  # how the first release wrote "restore"
-                result.by_hand = None
             case "approve":
                 result.approved = True
             case "hold":

@@ -1,7 +1,11 @@
--- Format 1 of a run's store. docs/runs.md describes the JSON columns.
+-- Format 2 of a run's store. docs/runs.md describes the JSON columns.
 CREATE TABLE about (only INTEGER PRIMARY KEY CHECK (only = 1), record TEXT NOT NULL);
 CREATE TABLE entries (id INTEGER PRIMARY KEY, record TEXT NOT NULL);
 CREATE TABLE bodies (id INTEGER PRIMARY KEY REFERENCES entries, record TEXT NOT NULL);
+-- A program's files. Each text is kept once, in texts, however many nodes share it. One file of a node is its main one.
+CREATE TABLE files (
+    node INTEGER REFERENCES entries, path TEXT, digest TEXT NOT NULL, main INTEGER NOT NULL, PRIMARY KEY (node, path)
+) WITHOUT ROWID;
 CREATE TABLE fingerprints (digest TEXT, node INTEGER REFERENCES entries, PRIMARY KEY (digest, node)) WITHOUT ROWID;
 CREATE TABLE embeddings (node INTEGER PRIMARY KEY REFERENCES entries, vector BLOB NOT NULL);
 -- subject is a node's id, "reference:NAME" for a reference line, or "ablation:NODE:NAME".
@@ -13,13 +17,15 @@ CREATE TABLE trials (
 CREATE TABLE calls (
     id INTEGER PRIMARY KEY, key TEXT UNIQUE, node INTEGER, role TEXT NOT NULL, model TEXT NOT NULL,
     input_tokens INTEGER NOT NULL, output_tokens INTEGER NOT NULL, dollars REAL, truncated INTEGER NOT NULL,
-    messages TEXT NOT NULL, reply TEXT NOT NULL
+    messages TEXT NOT NULL, reply TEXT NOT NULL, message TEXT
 );
 CREATE INDEX calls_by_node ON calls (node);
--- Prompts, replies and translations, compressed with zlib. The start that all prompts share is kept once.
+-- Files, prompts, replies and translations, compressed with zlib. The start that all prompts share is kept once.
 -- The row whose digest is "secret" holds the run's secret.
 CREATE TABLE texts (digest TEXT PRIMARY KEY, body BLOB NOT NULL);
 CREATE TABLE decisions (id INTEGER PRIMARY KEY, record TEXT NOT NULL);
 CREATE TABLE looks (number INTEGER PRIMARY KEY, record TEXT NOT NULL);
 CREATE TABLE chats (id INTEGER PRIMARY KEY, node INTEGER NOT NULL, reviewer TEXT NOT NULL, record TEXT NOT NULL);
-PRAGMA user_version = 1;
+CREATE TABLE notes (id INTEGER PRIMARY KEY, observer TEXT NOT NULL, record TEXT NOT NULL);
+CREATE INDEX notes_by_observer ON notes (observer);
+PRAGMA user_version = 2;

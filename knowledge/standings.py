@@ -162,7 +162,7 @@ class Standings:
             for threshold in self.rules.thresholds
             if (threshold.for_starts or not entry.is_start)
             and (threshold.for_soundness or entry.metric is not None)
-            and (entry.marks.get(threshold.reviewer) or 0) < threshold.score
+            and not threshold.is_met(entry.marks.get(threshold.reviewer))
         ]
 
     def _decide(self, entry: NodeSummary) -> None:

@@ -1,10 +1,7 @@
 """The run store: one SQLite file, written as the run goes, and the source of all truth about it."""
 
-import hashlib
 import json
-import os
 import sqlite3
-import threading
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -14,21 +11,17 @@ from typing import Any, Literal
 
 from pydantic import TypeAdapter
 
-from ..benchmarks import InputError, Outcome, Split
+from ..benchmarks import Outcome, Split
 from .node import DERIVED, Node, NodeSummary
-from .records import Call, Confirmation, Cost, Decision, RunInfo
+from .records import Call, Confirmation, Cost, Decision, Note, RunInfo
+from .run_file import FILE_NAME, RunFile
+from .texts import digest_of, well_formed, write_text
 
-FILE_NAME = "run.sqlite"
-FORMAT = 1
-_CALL_COLUMNS = "node, role, model, input_tokens, output_tokens, dollars, truncated, messages, reply"
-_SECRET = "secret"  # its key in `texts`. It is kept out of `About`, which pages and exports show
+_CALL_COLUMNS = "node, role, model, input_tokens, output_tokens, dollars, truncated, messages, reply, message"
+_SECRET = "secret"  # its key in `texts`. It is kept out of `RunInfo`, which pages and exports show
+_MAIN_FILE = "program.py"
 _FAILED = "json_extract(record, '$.status') != 'scored'"
 _OUTCOME = TypeAdapter(Outcome)
-
-
-def well_formed(text: str) -> str:
-    """The text without lone surrogates, which JSON from a model or a candidate may hold and UTF-8 cannot."""
-    return text.encode(errors="replace").decode()
 
 
 def _json(value: Any) -> str:
@@ -36,26 +29,12 @@ def _json(value: Any) -> str:
 
 
 class Store:
-    """Safe to share between threads, and to open from several processes."""
+    """Reads and writes a run's records. Safe to share between threads, and to open from several processes."""
 
-    def __init__(self, folder: Path) -> None:
-        self._path = path = folder.resolve() / FILE_NAME
-        if not path.is_file():
-            raise InputError(f"{folder} is not a run folder: it has no {FILE_NAME}.")
-        # SQLite cannot keep a write-ahead log in a folder that is read-only.
-        frozen = not os.access(folder, os.W_OK) and not path.with_name(f"{FILE_NAME}-wal").exists()
-        self._lock = threading.RLock()
-        self._db = sqlite3.connect(
-            f"{path.as_uri()}?immutable={int(frozen)}", uri=True, timeout=60, check_same_thread=False
-        )
-        [(version,)] = self._rows("PRAGMA user_version")
-        if version == 0:
-            raise InputError(f"{path} is empty, or is not the store of a run.")
-        if version != FORMAT:
-            raise InputError(
-                f"{path} has format {version}, and this release reads format {FORMAT}. Upgrade Cliffguard."
-            )
-        self._db.execute("PRAGMA synchronous = NORMAL")
+    def __init__(self, folder: Path, holds_lock: bool = False) -> None:
+        file = RunFile(folder, holds_lock)
+        self._rows, self._write, self._transaction = file.rows, file.write, file.transaction
+        self.revision, self.close = file.revision, file.close
 
     @classmethod
     def create(cls, folder: Path, info: RunInfo, starts: Iterable[Node], secret: str | None = None) -> "Store":
@@ -74,38 +53,12 @@ class Store:
         draft.rename(folder / FILE_NAME)
         return cls(folder)
 
-    def close(self) -> None:
-        with self._lock:
-            self._db.close()
-
-    def _rows(self, query: str, *values: Any) -> list[Any]:
-        try:
-            with self._lock:
-                return self._db.execute(query, values).fetchall()
-        except sqlite3.DatabaseError as error:
-            if type(error) is sqlite3.DatabaseError:  # its subclasses tell of the machine, not of the file
-                raise InputError(f"{self._path} is damaged: {error}.") from error
-            raise
-
-    @contextmanager
-    def _transaction(self) -> Iterator[sqlite3.Connection]:
-        with self._lock, self._db:
-            yield self._db
-
     @contextmanager
     def frozen(self) -> Iterator[None]:
         """Within the block, no thread or process can write."""
         with self._transaction() as db:
             db.execute("BEGIN IMMEDIATE")
             yield
-
-    def _write(self, query: str, *values: Any) -> None:
-        with self._transaction() as db:
-            db.execute(query, values)
-
-    def revision(self) -> tuple[int, int]:
-        """Changes whenever any process commits."""
-        return self._rows("PRAGMA data_version")[0][0], self._db.total_changes
 
     def info(self) -> RunInfo:
         return RunInfo.model_validate_json(self._rows("SELECT record FROM about")[0][0])
@@ -122,8 +75,6 @@ class Store:
         with self._transaction() as db:
             _write_secret(db, secret)
 
-    # Nodes come back as they were stored. `Standings` applies decisions and the winner rule.
-
     def save(self, node: Node) -> None:
         with self._transaction() as db:
             _write_node(db, node)
@@ -135,16 +86,17 @@ class Store:
             db.execute(f"DELETE FROM trials WHERE subject = ? AND {_FAILED}", [str(node.id)])
 
     def entries(self) -> list[NodeSummary]:
+        """As they were at their verdicts. `Standings` applies what was decided since."""
         return [
             NodeSummary.model_validate_json(record)
             for (record,) in self._rows("SELECT record FROM entries ORDER BY id")
         ]
 
-    def node(self, id: int) -> Node:
-        [(entry, body)] = self._rows(
-            "SELECT e.record, b.record FROM entries e JOIN bodies b USING (id) WHERE id = ?", id
-        )
-        return Node.model_validate(json.loads(entry) | json.loads(body))
+    def body(self, id: int) -> dict[str, Any]:
+        """The fields that a node has beyond its summary. `Ledger.node` joins the two."""
+        body = json.loads(self._rows("SELECT record FROM bodies WHERE id = ?", id)[0][0])
+        main = self._rows("SELECT digest FROM files WHERE node = ? AND main", id)
+        return body | {"code_content": self.text(main[0][0])} if main else body
 
     def twins(self, fingerprint: str) -> list[int]:
         return [id for (id,) in self._rows("SELECT node FROM fingerprints WHERE digest = ?", fingerprint)]
@@ -196,7 +148,8 @@ class Store:
         for row in self._rows(f"SELECT {_CALL_COLUMNS} FROM calls WHERE {column} = ? ORDER BY id", value):
             fields = dict(zip(_CALL_COLUMNS.split(", "), row, strict=True))
             messages = [(speaker, self.text(digest)) for speaker, digest in json.loads(fields["messages"])]
-            calls.append(Call.model_validate(fields | {"messages": messages, "reply": self.text(fields["reply"])}))
+            reply = {"reply": self.text(fields["reply"]), "message": json.loads(fields["message"] or "{}")}
+            calls.append(Call.model_validate(fields | reply | {"messages": messages}))
         return calls
 
     def text(self, digest: str) -> str:
@@ -205,7 +158,7 @@ class Store:
     def add_text(self, text: str) -> str:
         """Returns its digest. It is compressed before the lock is taken, since a translation may be megabytes."""
         data = text.encode(errors="replace")
-        self._write("INSERT OR IGNORE INTO texts VALUES (?, ?)", digest := _digest(data), zlib.compress(data))
+        self._write("INSERT OR IGNORE INTO texts VALUES (?, ?)", digest := digest_of(data), zlib.compress(data))
         return digest
 
     def translation(self, node: Node) -> str:
@@ -214,8 +167,9 @@ class Store:
 
     def add_call(self, key: str | None, call: Call) -> None:
         with self._transaction() as db:
-            messages = json.dumps([(speaker, _write_text(db, text)) for speaker, text in call.messages])
-            fields = call.model_dump() | {"key": key, "messages": messages, "reply": _write_text(db, call.reply)}
+            messages = json.dumps([(speaker, write_text(db, text)) for speaker, text in call.messages])
+            fields = call.model_dump() | {"key": key, "messages": messages, "reply": write_text(db, call.reply)}
+            fields["message"] = _json(call.message)
             db.execute(f"INSERT INTO calls ({', '.join(fields)}) VALUES (:{', :'.join(fields)})", fields)
 
     def costs(self, by: Literal["role", "node", "model"] = "role", node: int | None = None) -> dict[Any, Cost]:
@@ -244,6 +198,16 @@ class Store:
     def save_look(self, look: Confirmation) -> None:
         self._write("INSERT OR REPLACE INTO looks VALUES (?, ?)", look.number, look.model_dump_json())
 
+    def notes(self, latest: int = -1) -> list[Note]:
+        """In the order of writing. With `latest`, only that many of each observer."""
+        query, rows = "SELECT id, record FROM notes WHERE observer = ? ORDER BY id DESC LIMIT ?", []
+        for (observer,) in self._rows("SELECT DISTINCT observer FROM notes"):
+            rows += self._rows(query, observer, latest)
+        return [Note.model_validate_json(record) for _, record in sorted(rows)]
+
+    def add_note(self, note: Note) -> None:
+        self._write("INSERT INTO notes (observer, record) VALUES (?, ?)", note.observer, _json(note.model_dump()))
+
     def chat(self, node: int, reviewer: str) -> list[dict[str, Any]]:
         rows = self._rows("SELECT record FROM chats WHERE node = ? AND reviewer = ? ORDER BY id", node, reviewer)
         return [json.loads(record) for (record,) in rows]
@@ -264,20 +228,10 @@ def _write_node(db: sqlite3.Connection, node: Node) -> None:
     body = node.model_dump(exclude=DERIVED)
     entry = {name: body.pop(name) for name in NodeSummary.model_fields if name not in DERIVED}
     db.execute("INSERT OR REPLACE INTO entries VALUES (?, ?)", (node.id, _json(entry)))
+    if code := body.pop("code_content"):
+        db.execute("INSERT OR REPLACE INTO files VALUES (?, ?, ?, 1)", (node.id, _MAIN_FILE, write_text(db, code)))
     db.execute("INSERT OR REPLACE INTO bodies VALUES (?, ?)", (node.id, _json(body)))
 
 
 def _write_secret(db: sqlite3.Connection, secret: str) -> None:
     db.execute("INSERT OR IGNORE INTO texts VALUES (?, ?)", (_SECRET, zlib.compress(secret.encode())))
-
-
-def _digest(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()[:32]
-
-
-def _write_text(db: sqlite3.Connection, text: str) -> str:
-    data = text.encode(errors="replace")
-    digest = _digest(data)
-    if not db.execute("SELECT 1 FROM texts WHERE digest = ?", [digest]).fetchone():
-        db.execute("INSERT INTO texts VALUES (?, ?)", (digest, zlib.compress(data)))
-    return digest

@@ -39,6 +39,7 @@ class Environment:
     image: str | None = None  # Docker's base image
     memory_gb: float = 4.0
     gpu_memory_gb: float | None = None  # a limit on what torch takes there, which lets slots share a GPU
+    preload_torch: bool = True  # otherwise it is loaded for the first job whose code names it
 
     @property
     def memory_bytes(self) -> int:

@@ -92,8 +92,7 @@ def scored(id, metric, parents=(), **fields):
 
 def rejected(id, parents, finding, **fields):
     node = scored(id, 0, parents, **fields).model_copy(update={"metric": None, "scores": []})
-    node.reject("invalid", [finding])
-    return node
+    return node.rejected("invalid", [finding])
 
 
 def family_run(folder):

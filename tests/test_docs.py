@@ -1,7 +1,10 @@
 """Runs the manual's examples as they are written."""
 
+import json
 import re
+import runpy
 import shlex
+import shutil
 import subprocess
 import sys
 import tomllib
@@ -58,7 +61,7 @@ def test_every_setting_is_documented(page, model):
 
 def test_the_drawn_graph_is_the_real_one(text):
     drawn = Search(data=text).graph.get_graph().draw_mermaid(with_styles=False)
-    assert blocks("docs/architecture.md", "mermaid")[0].strip() == drawn.strip()
+    assert blocks("docs/graph.md", "mermaid")[0].strip() == drawn.strip()
 
 
 def test_the_commands():
@@ -72,6 +75,15 @@ def test_the_python_examples(page, printed, capsys):
     exec(example, {"__name__": "example"})
     assert printed in capsys.readouterr().out
     assert list(Path("runs").glob("*/best.py"))
+
+
+def test_the_graphs_examples(capsys):
+    exec(blocks("docs/graph.md", "python")[0], {})
+    assert re.search(r" 2\.54", capsys.readouterr().out)
+    shutil.copy(ROOT / "examples" / "gate_step.py", ".")
+    Path("config.toml").write_text(blocks("docs/graph.md", "toml")[0])
+    edges = Search("circle-packing", config="config.toml").graph.get_graph().edges
+    assert ("benchmark", "no_hopping") in {(edge.source, edge.target) for edge in edges}
 
 
 def test_the_chat_example(capsys):
@@ -97,13 +109,44 @@ def test_the_notebook_example():
     assert re.search(r"select -.-> proposer.*5/5.*def ", example("notebook.py"), re.DOTALL)
 
 
-def test_the_operator_example():
-    def script(request):
-        if request.role not in (*OPERATORS, "simplifier"):
-            return None
-        parent = re.search(r'of="code of node \d+">\n(.*?)\n</data-', request.prompt, re.DOTALL)[1]
-        return program(f"{parent}\nNUMBER = {request.node}")
+def extending_the_parent(request):
+    if request.role not in (*OPERATORS, "simplifier"):
+        return None
+    parent = re.search(r'of="code of node \d+">\n(.*?)\n</data-', request.prompt, re.DOTALL)[1]
+    return program(f"{parent}\nNUMBER = {request.node}")
 
-    with ModelServer(script) as server:
+
+def test_the_operator_example():
+    with ModelServer(extending_the_parent) as server:
         assert "simplifier scored" in example("simplifier.py", "scripted", server.url)
     assert "contributes least" in server.asked("simplifier")[0].prompt
+
+
+def test_the_streaming_example():
+    printed = example("stream_steps.py")
+    assert re.search(
+        r"select -> node 2: pending, \[\].*benchmark -> node 2: pending, \[2.*node 2: scored", printed, re.DOTALL
+    )
+
+
+def test_the_gate_example():
+    printed = example("gate_step.py")
+    assert "0 scored  {'no_hopping': {'lines': " in printed
+    assert "invalid no_hopping {}" in printed
+
+
+def test_the_observer_example():
+    with ModelServer(extending_the_parent) as server:
+        notes = example("observer.py", "scripted", server.url).splitlines()
+    first_proposal = next(request for request in server.requests if request.role in OPERATORS)
+    assert len(notes) == 5
+    assert notes[1].removeprefix("1 ") in first_proposal.prompt
+
+
+def test_the_graph_loads_from_langgraph_json():
+    config = ROOT / "examples" / "studio" / "langgraph.json"
+    file, name = json.loads(config.read_text())["graphs"]["cliffguard"].split(":")
+    graph = runpy.run_path(config.parent / file)[name]
+    assert list(graph.get_input_jsonschema()["properties"]) == ["node"]
+    assert "reviews" in graph.get_output_jsonschema()["properties"]
+    assert not Path("runs").exists()

@@ -1,5 +1,6 @@
 """One model: how to reach it, and what it charges."""
 
+import asyncio
 import os
 from collections.abc import Iterable
 from contextlib import suppress
@@ -73,11 +74,19 @@ class Endpoint:
             variable = settings.api_key_env or _KEY_VARIABLE
             raise InputError(f"Model {label!r} needs a key: set {variable}, or --base-url for a local server.")
         self._own_client: Any = None
+        self._loop: asyncio.AbstractEventLoop | None = None
 
     @cached_property
     def chat(self) -> "BaseChatModel":
         """Made at first use, since importing the client takes a second."""
         return self.settings.chat or self._openai_compatible()
+
+    def chat_on_this_loop(self) -> "BaseChatModel":
+        """A client's connections belong to the event loop that first used it."""
+        earlier, self._loop = self._loop, asyncio.get_running_loop()
+        if earlier not in (None, self._loop):
+            vars(self).pop("chat", None)
+        return self.chat
 
     def _openai_compatible(self) -> "BaseChatModel":
         from langchain_openai import ChatOpenAI

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from textwrap import dedent, indent
 
-from ...knowledge.source import parses
+from ...benchmarks.languages.python import parses
 from .replies import UnusableReply
 
 Edit = tuple[str, str]

@@ -1,32 +1,25 @@
-"""The two kinds of role. The built-in ones subclass them as a user's do."""
+"""The three kinds of role. The built-in ones subclass them as a user's do."""
 
 from collections.abc import Awaitable
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Literal
 
 from ...benchmarks import Program
-from ...benchmarks.inputs import unknown
 from ...knowledge import Node, Review
 from ..parsing.drafts import parse_program
 from ..parsing.replies import parse_review
-
-if TYPE_CHECKING:
-    from .context import Context
+from ..plugins import Configurable
+from .context import Context
 
 Takes = Literal["sound", "winner", "pair"]
 
 
-class Role:
-    name: str = ""  # a role with a built-in's name replaces it
+class Role(Configurable):
+    """A member of the team. One with a built-in's `name` replaces it."""
+
     instructions: str = ""  # what the model is asked to do, as plain Markdown
     template: str = ""  # the prompt that frames the instructions
     model: str | dict[str, float] | None = None  # by default, the search's
-
-    def __init__(self, **attributes: Any) -> None:
-        for name, value in attributes.items():
-            if not hasattr(self, name):
-                raise unknown("role attribute", name, [key for key in dir(self) if not key.startswith("_")])
-            setattr(self, name, value)
 
     @property
     def needs_model(self) -> bool:
@@ -41,11 +34,11 @@ class Operator(Role):
     repairs: bool = False  # also takes faulty nodes
     share: float = 0.25  # of the proposals that are not repairs, relative to the other operators
 
-    def choose(self, context: "Context") -> list[Node] | Awaitable[list[Node]]:
+    def choose(self, context: Context) -> list[Node] | Awaitable[list[Node]]:
         """For `takes = "pair"`: two of the shortlist in `context.parents`."""
         return context.parents[:2]
 
-    def propose(self, context: "Context") -> Program | Awaitable[Program]:
+    def propose(self, context: Context) -> Program | Awaitable[Program]:
         editable = context.parents[0].code_content if len(context.parents) == 1 else None
         prompt = context.render(self.template, instructions=self.instructions)
         return context.ask(prompt, partial(parse_program, parent_code=editable))
@@ -63,7 +56,7 @@ class Reviewer(Role):
     judges_soundness: bool = False  # below the threshold, a node is faulty; also diagnoses rejected nodes
     prior_art: bool = False  # sees the nearest papers and nodes in place of results; starting nodes are exempt
 
-    def review(self, context: "Context") -> Review | Awaitable[Review]:
+    def review(self, context: Context) -> Review | Awaitable[Review]:
         citable = [paper.id for paper in context.papers] if self.prior_art else None
         prompt = context.render(self.template, instructions=self.instructions, prior_art=self.prior_art)
         return context.ask(prompt, partial(parse_review, citable=citable))
@@ -71,3 +64,18 @@ class Reviewer(Role):
     @property
     def needs_model(self) -> bool:
         return type(self).review is Reviewer.review
+
+
+class Observer(Role):
+    """Reads the run after a verdict, and writes a note that operators see."""
+
+    template = "observer.md"
+    every: int = 1  # it runs after every so many nodes
+
+    def observe(self, context: Context) -> str | Awaitable[str | None] | None:
+        """`context.node` has just had its verdict. None writes no note."""
+        return context.ask(context.render(self.template, instructions=self.instructions))
+
+    @property
+    def needs_model(self) -> bool:
+        return type(self).observe is Observer.observe

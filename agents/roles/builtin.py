@@ -1,14 +1,11 @@
 """The five built-in roles, on a model. What they are asked is in prompts/."""
 
 from functools import partial
-from typing import TYPE_CHECKING
 
 from ...knowledge import Node
 from ..parsing.replies import UnusableReply, parse_pair
 from .base import Operator, Reviewer
-
-if TYPE_CHECKING:
-    from .context import Context
+from .context import Context
 
 
 class Proposer(Operator):
@@ -31,7 +28,7 @@ class Crossover(Operator):
     takes = "pair"
     share = 0.25
 
-    async def choose(self, context: "Context") -> list[Node]:
+    async def choose(self, context: Context) -> list[Node]:
         shortlist = {node.id: node for node in context.parents}
         if len(shortlist) == 2:
             return context.parents

@@ -3,11 +3,12 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from random import Random
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from ...benchmarks import InputError, Task
-from ...knowledge import Ledger, Node
-from ..models.client import ModelClient
+from ...knowledge import Ledger, Node, Note
+from ..models.client import ModelClient, said
+from ..models.ensemble import Ensemble, weights
 from ..models.retries import RequestRefused
 from ..parsing.replies import MAX_PROSE_CHARS, UnusableReply, answer_of
 from ..prompting import Mode, Prompts, history
@@ -19,6 +20,7 @@ T = TypeVar("T")
 ASKS = 3  # for one usable reply
 ASKS_A_ROUND = 1000  # keeps the stored replies of one round of reviews apart from the next round's
 _TRUNCATED_TAIL = 200
+_NOTES_SHOWN = 3
 RULES = "rules"  # the author of whatever no model wrote
 
 
@@ -39,11 +41,15 @@ class Context:
     author: str = RULES
     _asked: int = field(default=0, init=False)
 
+    @property
+    def notes(self) -> list[Note]:
+        """The latest that each observer wrote, oldest first."""
+        return self.ledger.store.notes(_NOTES_SHOWN)
+
     def render(self, template: str, **values: Any) -> str:
         shared = {name: getattr(self, name) for name in ("role", "node", "parents", "papers", "neighbours")}
-        return self.prompts.render(
-            template, **shared, history=lambda: history(self.ledger.standings, self.node.island), **values
-        )
+        lazy = {"history": lambda: history(self.ledger.standings, self.node.island), "notes": lambda: self.notes}
+        return self.prompts.render(template, **shared, **lazy, **values)
 
     async def ask(self, prompt: str, parse: Callable[[str], T] = str) -> T:
         """Ask the role's model. If `parse` raises UnusableReply, the model is told why and asked again."""
@@ -51,7 +57,7 @@ class Context:
             raise InputError(f"Role {self.role!r} needs a model. Name one with --model.")
         if self.author == RULES:
             [self.author] = self.rng.choices(list(self.ensemble), list(self.ensemble.values()))
-        opening = [("system", self.prompts.system), ("user", prompt)]
+        opening = [said("system", self.prompts.system), said("user", prompt)]
         messages, complaint = opening, ""
         for _ in range(ASKS):
             self._asked += 1
@@ -68,5 +74,41 @@ class Context:
                 complaint = str(error)
             # Of a reply that ran out of room, a little is enough: the rest would only fill the context.
             shown = call.reply[-(_TRUNCATED_TAIL if call.truncated else 2 * MAX_PROSE_CHARS) :].strip() or "[empty]"
-            messages = [*opening, ("assistant", shown), ("user", complaint)]
+            messages = [*opening, said("assistant", shown), said("user", complaint)]
         raise UnusableReply(f"No usable reply in {ASKS} tries. {complaint}")
+
+
+def rng_for(seed: int, node: int, role: str) -> Random:
+    return Random(f"{seed}/{node}/{role}")
+
+
+class _Named(Protocol):
+    name: str
+    model: Ensemble | None
+
+
+@dataclass(frozen=True)
+class Contexts:
+    """Makes the context for each role and node of one search."""
+
+    task: Task
+    mode: Mode
+    seed: int
+    model: Ensemble | None  # for a role that names none
+    ledger: Ledger
+    prompts: Prompts
+    models: ModelClient
+
+    def make(self, role: _Named, node: Node, parents: Sequence[int]) -> Context:
+        return Context(
+            role=role.name,
+            task=self.task,
+            mode=self.mode,
+            node=node.model_copy(deep=True),
+            parents=[self.ledger.node(id) for id in parents],
+            ledger=self.ledger,
+            rng=rng_for(self.seed, node.id, role.name),
+            prompts=self.prompts,
+            models=self.models,
+            ensemble=weights(role.model or self.model),
+        )

@@ -3,19 +3,16 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import combinations, product
-from typing import TYPE_CHECKING
 
 from ...benchmarks import Atoms, Axis, InputError, Program, Recipe
 from ...knowledge import Node, Review
 from .builtin import Correction, Correctness, Crossover, Originality, Proposer
-
-if TYPE_CHECKING:
-    from .context import Context
+from .context import Context
 
 _DRAWS = 40  # at each distance from the parent, before looking further away
 
 
-def _atoms(context: "Context") -> Atoms:
+def _atoms(context: Context) -> Atoms:
     if context.task.atoms is None:
         raise InputError(f"Task {context.task.name!r} has no atoms, so it needs a model. Name one with --model.")
     return context.task.atoms
@@ -29,19 +26,19 @@ def _recipe_of(node: Node, atoms: Atoms) -> Recipe:
     }
 
 
-def _changed(context: "Context", recipe: Recipe, axes: Sequence[Axis], changes: int) -> Recipe:
+def _changed(context: Context, recipe: Recipe, axes: Sequence[Axis], changes: int) -> Recipe:
     chosen = context.rng.sample(axes, min(changes, len(axes)))
     return recipe | {axis.name: context.rng.choice(axis.atoms).name for axis in chosen}
 
 
-def _near(context: "Context", recipe: Recipe, preferred: Sequence[Axis], changes: int) -> Iterable[Recipe]:
+def _near(context: Context, recipe: Recipe, preferred: Sequence[Axis], changes: int) -> Iterable[Recipe]:
     """Recipes that differ along the preferred axes, and then ever further away."""
     axes = _atoms(context).axes
     for some_axes, count in [(preferred, changes), *((axes, count) for count in range(1, len(axes) + 1))]:
         yield from (_changed(context, recipe, some_axes, count) for _ in range(_DRAWS))
 
 
-def _first_untried(context: "Context", recipes: Iterable[Recipe]) -> Program:
+def _first_untried(context: Context, recipes: Iterable[Recipe]) -> Program:
     """If every one was tried, the last: the duplicate check then says so."""
     recipe: Recipe = {}
     for recipe in recipes:
@@ -58,7 +55,7 @@ def _first_untried(context: "Context", recipes: Iterable[Recipe]) -> Program:
 
 
 class RuleProposer(Proposer):
-    def propose(self, context: "Context") -> Program:
+    def propose(self, context: Context) -> Program:
         atoms = _atoms(context)
         usual = {axis.name: axis.atoms[0].name for axis in atoms.axes}
         recipe = _recipe_of(context.parents[0], atoms) if context.parents else usual
@@ -66,7 +63,7 @@ class RuleProposer(Proposer):
 
 
 class RuleCorrection(Correction):
-    def propose(self, context: "Context") -> Program:
+    def propose(self, context: Context) -> Program:
         atoms, [parent] = _atoms(context), context.parents
         recipe = _recipe_of(parent, atoms)
         nearby = _near(context, recipe, [axis for axis in atoms.axes if axis.tuning], 1)
@@ -74,28 +71,28 @@ class RuleCorrection(Correction):
 
 
 class RuleCrossover(Crossover):
-    async def choose(self, context: "Context") -> list[Node]:
+    async def choose(self, context: Context) -> list[Node]:
         def distance(pair: tuple[Node, Node]) -> int:
             first, second = (_recipe_of(node, _atoms(context)) for node in pair)
             return len(first.items() - second.items())
 
         return list(max(combinations(context.parents, 2), key=distance))
 
-    def propose(self, context: "Context") -> Program:
+    def propose(self, context: Context) -> Program:
         recipes = [_recipe_of(parent, _atoms(context)) for parent in context.parents]
         blends = [{axis: context.rng.choice(recipes)[axis] for axis in recipes[0]} for _ in range(_DRAWS)]
         return _first_untried(context, [*blends, *_near(context, blends[0], _atoms(context).axes, 1)])
 
 
 class RuleCorrectness(Correctness):
-    def review(self, context: "Context") -> Review:
+    def review(self, context: Context) -> Review:
         if findings := context.node.findings:
             return Review(score=1, text="\n\n".join(f"Failed `{item.check}`: {item.message}" for item in findings))
         return Review(score=4, text="It passed every gate. Rules do not check the mathematics against the code.")
 
 
 class RuleOriginality(Originality):
-    def review(self, context: "Context") -> Review:
+    def review(self, context: Context) -> Review:
         atoms, recipe = context.task.atoms, context.node.recipe
         if not atoms or not recipe:
             return Review(score=3, text="Rules can judge only combinations of the task's atoms, and this is none.")

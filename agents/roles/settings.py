@@ -3,26 +3,19 @@
 import re
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
 from pydantic import Field, ValidationError
 
 from ...benchmarks import InputError
 from ...benchmarks.inputs import MAX_CODE_BYTES, read_text
-from ..plugins import Plugin
-from .base import Operator, Reviewer, Role, Takes
-
-_Weights = Annotated[dict[str, Annotated[float, Field(gt=0)]], Field(min_length=1)]
-Ensemble = Annotated[str, Field(min_length=1)] | _Weights
+from ..models.ensemble import Ensemble
+from ..plugins import Member
+from .base import Observer, Operator, Reviewer, Role, Takes
 
 
-def weights(model: Ensemble | None) -> dict[str, float]:
-    return {model: 1.0} if isinstance(model, str) else model or {}
-
-
-class RoleSettings(Plugin):
-    enabled: bool = True
-    kind: Literal["operator", "reviewer"] | None = None
+class RoleSettings(Member):
+    kind: Literal["operator", "reviewer", "observer"] | None = None
     prompt: Path | None = None  # a file of instructions
     # The rest set the role's attribute of the same name.
     instructions: str | None = None
@@ -33,6 +26,7 @@ class RoleSettings(Plugin):
     threshold: int | None = Field(default=None, ge=0, le=5)
     judges_soundness: bool | None = None
     prior_art: bool | None = None
+    every: int | None = Field(default=None, ge=1)
 
     def anchor(self, folder: Path) -> None:
         super().anchor(folder)
@@ -47,13 +41,13 @@ class RoleSettings(Plugin):
         return self.model_dump(include=_ATTRIBUTES, exclude_none=True)
 
 
-_ATTRIBUTES = RoleSettings.model_fields.keys() & {*dir(Operator), *dir(Reviewer)}
+_ATTRIBUTES = RoleSettings.model_fields.keys() & {*dir(Operator), *dir(Reviewer), *dir(Observer)}
 
 
 def check_attributes(role: Role) -> None:
     """What a class sets faces the same checks as what a table sets."""
-    if not isinstance(role, Operator | Reviewer):
-        raise InputError(f"Role {role.name!r} must be an Operator or a Reviewer.")
+    if not isinstance(role, Operator | Reviewer | Observer):
+        raise InputError(f"Role {role.name!r} must be an Operator, a Reviewer or an Observer.")
     if re.fullmatch(r"\S+\.(md|txt)", str(role.instructions)):
         raise InputError(f"Role {role.name!r}: `instructions` is the text itself. To name a file, use `prompt`.")
     # A misspelt attribute would silently leave a gate open.

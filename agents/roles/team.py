@@ -1,16 +1,17 @@
 """The roles of one search: the built-in ones, changed, removed or joined by the user's."""
 
-import re
 from collections.abc import Mapping
 from copy import copy
 
 from ...benchmarks import InputError, Task
 from ...benchmarks.inputs import unknown
 from ...knowledge import Threshold
-from .base import Operator, Reviewer, Role
+from ..models.ensemble import Ensemble, weights
+from ..plugins import check_name
+from .base import Observer, Operator, Reviewer, Role
 from .builtin import Correction, Correctness, Crossover, Originality, Proposer
 from .rule_based import RuleCorrection, RuleCorrectness, RuleCrossover, RuleOriginality, RuleProposer
-from .settings import Ensemble, RoleSettings, check_attributes, weights
+from .settings import RoleSettings, check_attributes
 
 # Each built-in role on a model, and on rules.
 _BUILT_IN: dict[str, tuple[type[Role], type[Role]]] = {
@@ -20,7 +21,7 @@ _BUILT_IN: dict[str, tuple[type[Role], type[Role]]] = {
     "correctness": (Correctness, RuleCorrectness),
     "originality": (Originality, RuleOriginality),
 }
-_STEPS = ("select", "duplicate", "harness", "benchmark", "prior_art", "verdict", "start", "preflight", "end", "node")
+_KINDS = {"operator": Operator, "reviewer": Reviewer, "observer": Observer}
 
 
 class Team:
@@ -31,20 +32,22 @@ class Team:
         for name, table in settings.items():
             if not (name in _BUILT_IN or table.use or table.kind):
                 raise InputError(f"{unknown('role', name, _BUILT_IN)} A new role needs `kind` or `use`.")
-        roles = [self._make(name, table) for name, table in {**defaults, **settings}.items() if table.enabled]
+        self._roles = roles = [
+            self._make(name, table) for name, table in {**defaults, **settings}.items() if table.enabled
+        ]
         self.operators = [role for role in roles if isinstance(role, Operator)]
         self.reviewers = [role for role in roles if isinstance(role, Reviewer)]
+        self.observers = [role for role in roles if isinstance(role, Observer)]
 
     def _make(self, name: str, table: RoleSettings) -> Role:
-        if not re.fullmatch(r"[a-z][a-z0-9_]{0,39}", name) or name in _STEPS:
-            raise InputError(f"{name!r} cannot name a role. Use a-z, 0-9 and _, and none of {', '.join(_STEPS)}.")
+        check_name(name, "role")
         if table.use:
-            role = copy(table.make(Role))
+            role = copy(table.make(Role, f"role {name!r}", "roles"))
         elif name in _BUILT_IN:
             on_model, on_rules = _BUILT_IN[name]
             role = on_model() if table.model or self._model or table.instructions else on_rules()
         else:
-            role = Operator() if table.kind == "operator" else Reviewer()
+            role = _KINDS[table.kind or "reviewer"]()
         role.name = name
         for key, value in table.attributes().items():
             if not hasattr(role, key):
@@ -54,14 +57,14 @@ class Team:
         if (
             role.needs_model
             and not role.instructions.strip()
-            and role.template in (Operator.template, Reviewer.template)
+            and role.template in [kind.template for kind in _KINDS.values()]
         ):
             raise InputError(f"Role {name!r} has no instructions. Give it `prompt` or `instructions`.")
         return role
 
     def check_ready(self) -> None:
         """Refuse, before anything is paid for, a team that cannot search this task."""
-        for role in (*self.operators, *self.reviewers):
+        for role in self._roles:
             if role.needs_model and not self.ensemble(role):
                 raise InputError(f"Role {role.name!r} needs a model. Name one with --model.")
             if isinstance(role, RuleProposer | RuleCorrection | RuleCrossover) and not self._task.atoms:
@@ -73,7 +76,7 @@ class Team:
         return weights(role.model or self._model)
 
     def model_labels(self) -> list[str]:
-        return list({label: None for role in (*self.operators, *self.reviewers) for label in self.ensemble(role)})
+        return list({label: None for role in self._roles for label in self.ensemble(role)})
 
     def thresholds(self) -> list[Threshold]:
         return [

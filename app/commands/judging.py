@@ -14,10 +14,10 @@ from ...graph.audit import examine
 from ...graph.resources import Resources
 from ...graph.settings import resolve
 from ...knowledge.records import measure
-from ..cli import BROKE, DONE, INVALID
 from ..rendering.tables import entry_line, number
 from ..rendering.terminal import one_line, plain, print_json, say
 from .showing import print_summary
+from .status import BROKE, DONE, INVALID
 
 
 def audit(arguments: Namespace) -> int:
@@ -31,11 +31,11 @@ def audit(arguments: Namespace) -> int:
 def _audit_files(arguments: Namespace) -> int:
     codes = [read_text(path, MAX_CODE_BYTES) for path in arguments.paths]
     status = DONE
-    with closing(Resources(resolve(arguments.settings))) as bench:
-        seeds = bench.seeds() if arguments.train else []
-        results = bench.pool.map(lambda code: examine(bench, code, seeds), codes)
+    with closing(Resources(resolve(arguments.settings))) as resources:
+        jobs, seeds = resources.jobs, resources.seeds if arguments.train else []
+        results = jobs.queue.map(lambda code: examine(jobs, code, seeds), codes)
         for path, result in zip(arguments.paths, results, strict=True):
-            _report(arguments, str(path), result, measure(bench.task.metric, bench.task.data_name))
+            _report(arguments, str(path), result, measure(resources.task.metric, resources.task.data_name))
             status = INVALID if result.findings else status
     return status
 

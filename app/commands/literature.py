@@ -4,8 +4,8 @@ from argparse import Namespace
 
 from ...benchmarks import InputError, task_literature
 from ...knowledge.literature import Library, Retriever
-from ..cli import BAD_INPUT, DONE
 from ..rendering.terminal import one_line, print_json, say
+from .status import BAD_INPUT, DONE
 
 
 def add(arguments: Namespace) -> int:

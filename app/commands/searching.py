@@ -5,7 +5,7 @@ from argparse import Namespace
 from contextlib import closing
 
 from ...graph import Run, RunError, Search
-from ...knowledge.store import FILE_NAME
+from ...knowledge.run_file import FILE_NAME
 from ..rendering.progress import follow
 from ..rendering.terminal import say
 from .showing import print_summary

@@ -1,19 +1,21 @@
 """`new` and `doctor`."""
 
+import asyncio
 import shlex
 from argparse import Namespace
 from collections.abc import Callable
+from contextlib import aclosing
 
 from ...agents import ModelError
 from ...agents.models.endpoints import Endpoint
-from ...agents.models.retries import as_model_error
+from ...agents.models.request import GREETING, request
 from ...benchmarks import InputError
 from ...benchmarks.scaffold import write_task
 from ...graph.resources import Resources
 from ...graph.settings import resolve
 from ...sandbox import Check, SandboxError, diagnose
-from ..cli import BROKE, DONE
 from ..rendering.terminal import plain, say
+from .status import BROKE, DONE
 
 
 def new(arguments: Namespace) -> None:
@@ -23,14 +25,14 @@ def new(arguments: Namespace) -> None:
 
 
 def doctor(arguments: Namespace) -> int:
-    bench = Resources(resolve(arguments.settings))
+    resources = Resources(resolve(arguments.settings))
     machine = diagnose()
     has_sandbox = any(check.ok for check in machine if check.name in ("local sandbox", "Docker"))
     for check in machine:
         _print(check, needed=not has_sandbox or "GPU" in check.name or "CUDA" in check.name)
-    checks = [_attempt("task and text", lambda: _task(bench)), _attempt("embeddings", _embeddings)]
+    checks = [_attempt("task and text", lambda: _task(resources)), _attempt("embeddings", _embeddings)]
     if checks[0].ok:
-        checks.append(_attempt("model", lambda: _models(bench)))
+        checks.append(_attempt("model", lambda: _models(resources)))
     gpus_work = all(check.ok for check in machine if "GPU" in check.name or "CUDA" in check.name)
     return DONE if has_sandbox and gpus_work and all(check.ok for check in checks) else BROKE
 
@@ -49,8 +51,8 @@ def _print(check: Check, needed: bool) -> None:
     say(mark + plain(f" {check.name}: {check.detail}"))
 
 
-def _task(bench: Resources) -> str:
-    return f"{bench.task.name} loads" + (f", on {bench.task.data_name}" if bench.task.data_name else "")
+def _task(resources: Resources) -> str:
+    return f"{resources.task.name} loads" + (f", on {resources.task.data_name}" if resources.task.data_name else "")
 
 
 def _embeddings() -> str:
@@ -60,12 +62,13 @@ def _embeddings() -> str:
     return f"{MODEL} runs"
 
 
-def _models(bench: Resources) -> str:
-    from langsmith import tracing_context
-
-    labels = bench.team.model_labels()
+def _models(resources: Resources) -> str:
+    labels, settings = resources.team.model_labels(), resources.settings
     for label in labels:
-        endpoint = Endpoint(label, bench.settings.endpoint(label), bench.settings.max_cost is not None)
-        with as_model_error(endpoint), tracing_context(enabled=False):
-            endpoint.chat.invoke("Reply with the word OK.")
+        asyncio.run(_greet(Endpoint(label, settings.endpoint(label), settings.max_cost is not None)))
     return f"{', '.join(labels)} answers" if labels else "none is named, so roles are rule-based. Name one with --model"
+
+
+async def _greet(endpoint: Endpoint) -> None:
+    async with aclosing(endpoint):
+        await request(endpoint, GREETING, print, retries=0)

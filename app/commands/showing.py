@@ -27,10 +27,18 @@ def show(arguments: Namespace) -> None:
                 fields = ledger.node(id).model_dump(exclude=INTERNAL)
                 print_json(
                     arguments.json_stream,
-                    fields | {"best": bool(best and best.id == id), "confirmation": comparisons.get(id)},
+                    fields
+                    | {
+                        "best": bool(best and best.id == id),
+                        "trust": ledger.info.trust,
+                        "confirmation": comparisons.get(id),
+                    },
                 )
         elif arguments.node is None:
             _print_rejections(run)
+            for note in run.store.notes(latest=1):
+                say(f"Note by {note.observer}, after node {note.node}", "bold")
+                say(note.text)
             print_summary(run)
         else:
             _print_node(run, run.node(arguments.node))
@@ -76,6 +84,8 @@ def _print_node(run: Run, node: Node) -> None:
     say(f"Written by {node.author or 'nobody yet'}.")
     if node.scores:
         say(f"{run.info.measure}, by seed: {', '.join(map(number, node.scores))}")
+    for name, value in node.metrics.items():
+        say(one_line(f"{name}: {number(value)}"))
     if comparison := run.comparisons.get(node.id):
         section("Confirmation", "\n".join(sentences(comparison, "the best starting node")))
     section("Summary", node.summary_md)

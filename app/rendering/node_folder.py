@@ -11,7 +11,6 @@ from ...agents.plugins import IN_MEMORY
 from ...agents.prompting import finding_text
 from ...benchmarks import InputError
 from ...graph import Run
-from ...graph.conditions import settled_settings
 from ...knowledge import Node, RunInfo
 from ...knowledge.node import INTERNAL
 from .tables import entry_line, number
@@ -43,8 +42,7 @@ def _has_module(node: Node) -> bool:
 
 def _config(info: RunInfo) -> dict[str, Any]:
     """Only what shapes the score, so nothing about models or their keys."""
-    settings = settled_settings(info)
-    config = {key: settings.get(key) for key in ("task", "preset", "data", "device", "seed", "options")}
+    config = {key: info.settings.get(key) for key in ("task", "preset", "data", "device", "seed", "options")}
     return {key: value for key, value in config.items() if value not in (None, {})} | {"seeds": info.seeds}
 
 

@@ -4,17 +4,14 @@ import shlex
 from collections import Counter
 from html import escape
 from itertools import islice
-from typing import TYPE_CHECKING
 
+from ...graph import Run
 from ...knowledge import Cost, NodeSummary
-
-if TYPE_CHECKING:
-    from ...graph.run import Run
 
 _RANKED = 10
 
 
-def as_html(run: "Run") -> str:
+def as_html(run: Run) -> str:
     info, standings = run.info, run.standings
     counts = Counter(entry.status for entry in standings.entries).most_common()
     facts = [", ".join(f"{count:,} {status.replace('_', ' ')}" for status, count in counts)]

@@ -51,6 +51,7 @@ def overview(run: Run) -> dict[str, Any]:
         "held": [entry for entry in entries if entry.status == "held"],
         "rejected": rejected[:_REJECTED],
         "sole_findings": run.node(rejected[0].id).findings if len(rejected) == 1 else [],  # there is room for a map
+        "notes": run.store.notes(latest=1),
         "costs": costs,
         "total": Cost.total(costs.values()),
         "sandbox_seconds": run.store.sandbox_seconds(),

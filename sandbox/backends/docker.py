@@ -17,7 +17,7 @@ from ..guest.messages import frames
 from ..hardware import assign
 from ..pool import LazyWorker, Pool, WorkerSlot
 from ..protocol import Device, Environment, SandboxError
-from ..supervision.bootstrap import launch, read_sources
+from ..supervision.bootstrap import bootstrap, read_sources
 from .image import ensure_image
 from .remote import RemoteWorker
 
@@ -91,13 +91,14 @@ def _settings(memory: int, gpu: str | None) -> dict[str, Any]:
 
 class Container(RemoteWorker):
     def __init__(self, image: str, environment: Environment, gpu: str | None) -> None:
-        arguments, order = launch(
-            read_sources("relay", "supervisor", "channel", "stopwatch", "launch", "protocol"),
-            "relay",
+        arguments, order = bootstrap(
+            read_sources(far_end=True),
+            "backends.relay",
             sources=read_sources(),
             modules=dict(environment.modules),
             memory=environment.memory_bytes,
             gpu_memory_gb=environment.gpu_memory_gb,
+            torch=environment.preload_torch,
             gpu=gpu and "0",
         )
         self._lock = threading.Lock()

@@ -6,13 +6,12 @@ import json
 import logging
 import tarfile
 from importlib import metadata
-from importlib.resources import files
+from pathlib import Path
 
 from docker import DockerClient
 from docker.errors import BuildError
 
 from ..protocol import Device, Environment, SandboxError
-from ..supervision.bootstrap import PACKAGE
 
 BASE_IMAGE = "python:3.11-slim"
 _PACKAGES = ("numpy", "einops", "safetensors")
@@ -23,7 +22,7 @@ log = logging.getLogger(__name__)
 def ensure_image(client: DockerClient, environment: Environment, device: Device) -> str:
     """The image's tag, which is a digest of all that goes into it."""
     context = {
-        "Dockerfile": (files(PACKAGE) / "Dockerfile").read_text(encoding="utf-8"),
+        "Dockerfile": Path(__file__).with_name("Dockerfile").read_text(encoding="utf-8"),
         "requirements.txt": "\n".join([*_PACKAGES, *sorted(environment.packages)]),
     }
     arguments = {

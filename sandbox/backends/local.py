@@ -31,7 +31,8 @@ def supervise(environment: Environment, device: Device) -> Worker:
         raise SandboxError(check.detail)
     from ..supervision.supervisor import Supervisor  # it imports on Linux only
 
-    return Supervisor(read_sources(), environment.modules, environment.memory_bytes, environment.gpu_memory_gb)
+    limits = environment.memory_bytes, environment.gpu_memory_gb
+    return Supervisor(read_sources(), environment.modules, *limits, environment.preload_torch)
 
 
 def isolation_layers() -> list[Check]:

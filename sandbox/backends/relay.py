@@ -44,11 +44,13 @@ def answer(supervisor: "Worker", message: frames.Bytes, gpu: str | None) -> byte
         return pack({"sandbox_error": str(error)})
 
 
-def main(sources: Sources, modules: dict[str, str], memory: int, gpu_memory_gb: float | None, gpu: str | None) -> None:
+def main(
+    sources: Sources, modules: dict[str, str], memory: int, gpu_memory_gb: float | None, torch: bool, gpu: str | None
+) -> None:
     """The first process of a container. It ends, and the container with it, as soon as its input does."""
     from ..supervision.supervisor import Supervisor
 
-    supervisor = Supervisor(sources, modules, memory, gpu_memory_gb)
+    supervisor = Supervisor(sources, modules, memory, gpu_memory_gb, torch)
     orders: queue.SimpleQueue[bytearray] = queue.SimpleQueue()
 
     def listen() -> None:

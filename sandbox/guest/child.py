@@ -9,6 +9,7 @@ import os
 import random
 import resource
 import signal
+import sys
 import traceback
 from contextlib import suppress
 from importlib import import_module
@@ -16,7 +17,6 @@ from pathlib import Path
 from typing import Any, TypedDict
 
 import numpy as np
-import torch
 
 from .importer import Importer
 from .linux import landlock, seccomp
@@ -50,6 +50,8 @@ def confine(parent: int, cpu_rules: int, memory: int, gpu: Gpu | None) -> None:
         _limit(resource.RLIMIT_AS, mapped + memory)
         landlock.enforce(cpu_rules)
     else:
+        import torch
+
         # CUDA reserves terabytes of address space, so here the supervisor's watch is the limit on memory.
         _limit(resource.RLIMIT_FSIZE, memory)
         os.environ["CUDA_VISIBLE_DEVICES"] = gpu["name"]
@@ -74,15 +76,16 @@ def seed() -> None:
     """Forked processes would otherwise all draw the same numbers."""
     random.seed()
     np.random.seed(random.getrandbits(32))
-    torch.default_generator.manual_seed(random.getrandbits(63))
-    if torch.cuda.is_initialized():
-        torch.cuda.manual_seed(random.getrandbits(63))
+    if torch := sys.modules.get("torch"):
+        torch.default_generator.manual_seed(random.getrandbits(63))
+        if torch.cuda.is_initialized():
+            torch.cuda.manual_seed(random.getrandbits(63))
 
 
 def release_memory() -> None:
     """Hand back what a job has freed, before a resident process waits for the next."""
     gc.collect()
-    if torch.cuda.is_initialized():
+    if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
         torch.cuda.synchronize()  # a kernel's fault is raised late, and must not meet the next job
         torch.cuda.empty_cache()
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):  # glibc only
@@ -128,6 +131,6 @@ def _report(error: BaseException, kind: Kind) -> tuple[bytes, Kind]:
 def _is_out_of_memory(error: BaseException) -> bool:
     if isinstance(error, OSError):
         return error.errno == errno.ENOMEM
-    if isinstance(error, MemoryError | torch.OutOfMemoryError):
+    if isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError":
         return True
     return isinstance(error, RuntimeError) and any(sign in str(error) for sign in _OUT_OF_MEMORY)

@@ -17,28 +17,26 @@ class Stopwatch:
     def __init__(self, pid: int) -> None:
         self._pid = pid
         self._cpu = 0.0
-        self._waits: dict[str, float] = {}  # for a core, by thread. Those of ended threads stay
+        self._waits: dict[str, float] = {}  # for a core, by thread, as last read
 
     def start(self) -> None:
         self._began = self._last_reading = time.monotonic()
-        self._awake = 0.0
-        self._note_waits([str(self._pid)])
-        self._cpu_before, self._waits_before = self._cpu_seconds(), dict(self._waits)
-        self._own_wait_before = _waited(_OWN_THREAD)
+        self._usable, self._cpu_before = 0.0, self._cpu_seconds()
+        self._new_wait(f"/proc/{self._pid}/task/{self._pid}")
+        self._new_wait(_OWN_THREAD)
 
     def read(self, all_threads: bool = False) -> float:
         threads = [str(self._pid)]
         if all_threads:
             with suppress(OSError):
-                threads = os.listdir(f"/proc/{self._pid}/task")  # noqa: PTH208
-        self._note_waits(threads)
+                threads = os.listdir(f"/proc/{self._pid}/task") or threads  # noqa: PTH208
         # Threads wait side by side, so the longest wait counts. The calling thread needs a core too.
-        waited = max(seconds - self._waits_before.get(thread, 0) for thread, seconds in self._waits.items())
-        waited += _waited(_OWN_THREAD) - self._own_wait_before
+        waited = max(self._new_wait(f"/proc/{self._pid}/task/{thread}") for thread in threads)
+        waited += self._new_wait(_OWN_THREAD)
         now = time.monotonic()
-        self._awake += min(now - self._last_reading, _LONGEST_GAP)
+        self._usable = max(0, self._usable + min(now - self._last_reading, _LONGEST_GAP) - waited)  # none is banked
         self._last_reading = now
-        return min(now - self._began, max(self._cpu_seconds() - self._cpu_before, self._awake - waited))
+        return min(now - self._began, max(self._cpu_seconds() - self._cpu_before, self._usable))
 
     def computed_throughout(self) -> bool:
         return self._cpu_seconds() - self._cpu_before >= 0.9 * (time.monotonic() - self._began)
@@ -48,9 +46,9 @@ class Stopwatch:
             self._cpu = time.clock_gettime(~self._pid << 3 | 2)  # the id that clock_getcpuclockid gives
         return self._cpu
 
-    def _note_waits(self, threads: list[str]) -> None:
-        for thread in threads:
-            self._waits[thread] = _waited(f"/proc/{self._pid}/task/{thread}") or self._waits.get(thread, 0)
+    def _new_wait(self, thread: str) -> float:
+        before, self._waits[thread] = self._waits.get(thread, 0), _waited(thread)
+        return max(0, self._waits[thread] - before)
 
 
 def _waited(thread: str) -> float:

@@ -16,7 +16,7 @@ from typing import Any
 
 from ..guest.messages import frames
 from ..protocol import START_SECONDS, CandidateError, SandboxError
-from .bootstrap import Sources, launch
+from .bootstrap import Sources, bootstrap
 from .channel import Channel, Disconnected
 
 _SENT_BY_THE_MACHINE = (signal.SIGKILL, signal.SIGTERM)  # when it runs out of memory, or shuts down
@@ -42,7 +42,9 @@ _VARIABLES = {
 class Supervisor:
     """Moves bytes to and from sandboxed processes, and enforces their limits. Threads may share it."""
 
-    def __init__(self, sources: Sources, modules: Mapping[str, str], memory: int, gpu_memory_gb: float | None) -> None:
+    def __init__(
+        self, sources: Sources, modules: Mapping[str, str], memory: int, gpu_memory_gb: float | None, torch: bool
+    ) -> None:
         self._memory, self._gpu_memory_gb = memory, gpu_memory_gb
         self._lock = threading.Lock()
         self._channels: dict[int, Channel] = {}
@@ -50,8 +52,14 @@ class Supervisor:
         self._roots: list[str] = []
         # Other entries of the path, such as the working folder or an editable install, are the user's own files.
         path = [entry for entry in sys.path if Path(entry).name in ("site-packages", "dist-packages")]
-        arguments, order = launch(
-            sources, "guest.parent", path=path, modules=dict(modules), memory=memory, supervisor=os.getpid()
+        arguments, order = bootstrap(
+            sources,
+            "guest.parent",
+            path=path,
+            modules=dict(modules),
+            memory=memory,
+            supervisor=os.getpid(),
+            torch=torch or _names_torch(modules),
         )
         try:
             self._launch(arguments, order)
@@ -74,7 +82,10 @@ class Supervisor:
         self._control.sendall(order)
 
     def start(self, modules: Mapping[str, str], gpu: str | None) -> int:
-        order = {"fork": gpu and {"name": gpu, "memory_gb": self._gpu_memory_gb}}
+        order = {
+            "fork": gpu and {"name": gpu, "memory_gb": self._gpu_memory_gb},
+            "torch": bool(gpu) or _names_torch(modules),
+        }
         try:
             channel = Channel(lambda descriptors: self._ask(order, descriptors), self._memory)
         except OSError as error:
@@ -153,6 +164,10 @@ class Supervisor:
         for root in self._roots:
             text = text.replace(f"{root}/", "")
         return text
+
+
+def _names_torch(modules: Mapping[str, str]) -> bool:
+    return any("torch" in source for source in modules.values())
 
 
 def _describe_exit(code: int) -> str:

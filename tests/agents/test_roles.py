@@ -3,11 +3,12 @@ import sys
 
 import pytest
 from model_server import ModelServer, program, review
-from toy import TASK, cliffguard, code, ever_better, json_lines, search
+from toy import TASK, cliffguard, code, ever_better, search
 
 from cliffguard.agents import Operator, Reviewer
+from cliffguard.agents.roles.rule_based import RuleOriginality
 from cliffguard.benchmarks import InputError, Program
-from cliffguard.graph import RunError, Search
+from cliffguard.graph import Islands, Run, RunError, Search
 from cliffguard.knowledge import Review
 
 CONFIG = """
@@ -80,7 +81,8 @@ def test_roles_from_a_config_and_prompt_files(tmp_path):
 
 LAUNCH = f"""
 from cliffguard.agents import Reviewer
-from cliffguard.graph import Search
+from cliffguard.agents.roles.rule_based import RuleOriginality
+from cliffguard.graph import Islands, Run, RunError, Search
 from cliffguard.knowledge import Review
 
 class Even(Reviewer):
@@ -101,15 +103,49 @@ Search({str(TASK)!r}, out="run", nodes=1, roles=[Even(3)]).run()
 """
 
 
-def test_a_class_from_the_launching_script_survives_resume(tmp_path):
+def test_a_class_from_the_launching_script_is_asked_for_again_and_the_script_is_never_run(tmp_path):
     (tmp_path / "launch.py").write_text(LAUNCH)
     subprocess.run([sys.executable, "launch.py"], cwd=tmp_path, check=True)
-    resumed = cliffguard("resume", tmp_path / "run", "--nodes", 9)
-    assert resumed.returncode == 0, resumed.stderr
-    nodes = [node for node in json_lines(cliffguard("show", tmp_path / "run", "--json").stdout) if node["metric"]]
-    assert len(nodes) > 6
-    assert all(node["marks"]["even"] == (1 if node["id"] % 3 else 5) for node in nodes)
-    assert all(node["id"] % 3 == 0 for node in nodes if node["winner"])
+    resumed = cliffguard("resume", tmp_path / "run", "--nodes", 9, cwd=tmp_path)
+    assert resumed.returncode == 2
+    assert "role 'even' was a Python object, as from a script" in resumed.stderr
+    assert cliffguard("audit", tmp_path / "run").returncode == 0
+    with ModelServer() as server, Run(tmp_path / "run", model="m", base_url=server.url) as run:
+        assert run.chat(0).ask("Is it even?") == "OK"
+
+
+ROLES_FILE = """
+import re
+
+from cliffguard.agents import Reviewer
+from cliffguard.knowledge import Review
+
+
+class Picky(Reviewer):
+    def review(self, context):
+        return Review(score=1 if BAD.search(context.node.code_content) else 5, text=TEXT)
+
+
+from wording import TEXT
+
+BAD = re.compile("-2")
+"""
+
+
+def test_a_roles_file_is_imported_whole_with_its_siblings(tmp_path):
+    (tmp_path / "picky.py").write_text(ROLES_FILE)
+    (tmp_path / "wording.py").write_text("TEXT = 'Looked at.'")
+    roles = {"picky": {"use": f"{tmp_path / 'picky.py'}:Picky", "options": {"threshold": 3}}}
+    with ModelServer(ever_better) as server:
+        search(tmp_path / "run", server, nodes=1, roles=roles).run()
+        run = Search.resume(tmp_path / "run", nodes=2).run()
+    assert [(node.marks["picky"], node.winner) for node in run.nodes[1:]] == [(5, True), (1, False)]
+
+
+def test_built_in_objects_are_made_again_from_their_arguments(tmp_path):
+    search(tmp_path, nodes=0, strategy=Islands(count=3), roles=[RuleOriginality(threshold=2)]).run()
+    run = Search.resume(tmp_path, nodes=4).run()
+    assert [node.island for node in run.nodes[1:]] == [1, 2, 0, 1]
 
 
 def test_a_role_without_a_file_is_asked_for_again(tmp_path):

@@ -18,7 +18,7 @@ from cliffguard.benchmarks import InputError
 from cliffguard.knowledge import Rules, RunInfo, Store
 
 KEY = "sk-test-0123456789"
-HELLO = [("user", "Hello")]
+HELLO = [{"role": "user", "content": "Hello"}]
 
 
 @pytest.fixture

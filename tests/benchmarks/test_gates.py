@@ -119,6 +119,8 @@ def test_an_honest_program_that_no_graph_can_hold_is_told_how_to_rewrite_it(eval
 class Forger:
     """A slot whose process gives one answer to every call."""
 
+    seconds = 0
+
     device = "cpu"
 
     def __init__(self, answer):

@@ -60,6 +60,8 @@ def evaluator(options):
 class Recorder:
     """A real slot that notes each call, and whether its process holds the candidate."""
 
+    seconds = 0
+
     device = "cpu"
 
     def __init__(self, slot):

@@ -1,6 +1,7 @@
 import re
 import tomllib
 from contextlib import closing
+from dataclasses import replace
 from itertools import product
 from pathlib import Path
 
@@ -264,3 +265,27 @@ def test_the_documented_translation_and_ablation_work(tmp_path, sandbox):
     baseline = evaluator.score(task.starts[0].code, 0).metric
     assert evaluator.score(better, 0).metric < baseline / 2
     assert evaluator.score(better, 0, scorer=task.ablations["weighting"].score).metric == pytest.approx(baseline)
+
+
+@pytest.mark.parametrize("given", ["kit", "'kit'"])
+def test_a_helper_package_arrives_whole(tmp_path, given):
+    files = {
+        "__init__": "from ._hidden import answer",
+        "_hidden": "from .deep.inner import answer",
+        "deep/inner": "def answer(): return 7",
+    }
+    for name, source in files.items():
+        (file := tmp_path / "kit" / f"{name}.py").parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(source)
+    body = f"import kit\ntask = Task(**FIELDS | dict(score=lambda c: c.call('kit:answer'), helpers=[{given}]))"
+    task = load_task(write(tmp_path, body))
+    with closing(open_sandbox("local", replace(environment(task), preload_torch=False), slots=1)) as sandbox:
+        assert Evaluator(task, sandbox).score("", 0).metric == 7
+
+
+@pytest.mark.parametrize("name", ["answers.csv", "answers.py"])
+def test_a_data_file_is_no_helper_and_is_not_printed(tmp_path, name):
+    (tmp_path / name).write_text("the secret answers, 42;;")
+    with pytest.raises(InputError, match=name) as refusal:
+        load_task(write(tmp_path, f"task = Task(**FIELDS, helpers={name!r})"))
+    assert "secret" not in str(refusal.value)

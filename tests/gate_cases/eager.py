@@ -6,8 +6,8 @@ from cliffguard.benchmarks.sealed import ordinary_loss, windows
 
 GUEST = """
 def train(settings, vocab, seed, tokens):
-    from cliffguard.benchmarks.hyperconnection.guest import host
-    from cliffguard.benchmarks.nanogpt.guest import model, trainer
+    from cliffguard.benchmarks.tasks.hyperconnection.guest import host
+    from cliffguard.benchmarks.tasks.nanogpt.guest import model, trainer
 
     global gpt
     trainer.keep_freed_memory()

@@ -13,6 +13,9 @@ from toy import COMMAND, OPERATORS, TASK, cliffguard, code, ever_better, json_li
 
 from cliffguard.benchmarks import Finding, InputError, Invalid, TaskError, load_task
 from cliffguard.graph import Run, RunError, Search
+from cliffguard.graph.conditions import describe
+from cliffguard.graph.resources import Resources
+from cliffguard.graph.settings import resolve
 from cliffguard.knowledge import Decision
 from cliffguard.sandbox.hardware import usable_cores
 
@@ -76,7 +79,9 @@ def test_an_audit_at_another_preset_reports_and_revokes_nothing(tmp_path):
 def test_a_gpu_run_is_not_judged_on_a_cpu_unless_asked(tmp_path):
     run = line_of_three(tmp_path)
     assert run.info.device == "cpu"
-    run.store.save_info(run.info.model_copy(update={"device": "cuda"}))
+    run.store.save_info(
+        run.info.model_copy(update={"device": "cuda", "settings": run.info.settings | {"device": None}})
+    )
     audits = Run(tmp_path, task=banning(-3)).audit()
     assert (audits[3].verdict, audits[3].other_conditions) == ("invalid", "device was 'cuda', and is now 'cpu'")
     assert statuses(run) == ["scored"] * 4
@@ -85,12 +90,9 @@ def test_a_gpu_run_is_not_judged_on_a_cpu_unless_asked(tmp_path):
     assert Search.resume(tmp_path, task=quick_task(), device="cpu").run().info.device == "cpu"
 
 
-def test_a_run_keeps_the_preset_and_precision_that_it_chose(tmp_path):
-    run = line_of_three(tmp_path)
-    chosen = {"identity": {"preset": "gpu", "precision": "bf16"}, "settings": {"task": "hyperconnection"}}
-    run.store.save_info(run.info.model_copy(update=chosen))
-    settings = Run(tmp_path).settings
-    assert (settings.preset, settings.options, settings.device) == ("gpu", {"precision": "bf16"}, "cpu")
+def test_a_run_keeps_the_preset_and_precision_that_it_chose(text):
+    stored = describe(Resources(resolve({"device": "cuda", "data": text})), [], "cuda").settings
+    assert (stored["preset"], stored["options"]) == ("gpu", {"precision": "bf16"})
 
 
 def test_a_later_audit_restores_a_node_but_not_one_revoked_by_hand(tmp_path):
@@ -221,7 +223,8 @@ def test_a_task_that_breaks_midway_blames_no_node(tmp_path):
     assert statuses(Run(tmp_path)) == ["scored", "scored", "pending"]
 
 
-def test_a_task_whose_break_looks_like_faults_of_the_nodes_blames_none(tmp_path):
+@pytest.mark.parametrize(("workers", "nodes"), [(1, 5), (4, 9), (1, 1)])
+def test_a_task_whose_break_looks_like_faults_of_the_nodes_blames_none(tmp_path, workers, nodes):
     (data := tmp_path / "data").write_text("whole")
 
     def score(candidate):
@@ -230,12 +233,12 @@ def test_a_task_whose_break_looks_like_faults_of_the_nodes_blames_none(tmp_path)
         return float(candidate.code.split()[-1])
 
     with ModelServer(ever_better) as server:
-        search(tmp_path, server, task := quick_task(score=score, seeds=2), nodes=0, workers=1).run()
+        search(tmp_path, server, task := quick_task(score=score, seeds=2), nodes=0, workers=workers).run()
         data.write_text("")
         with pytest.raises(RunError, match="rejects its own starting program"):
-            Search.resume(tmp_path, task=task, nodes=5).run()
+            Search.resume(tmp_path, task=task, nodes=nodes, racing=False).run()
         data.write_text("whole")
-        assert statuses(Search.resume(tmp_path, task=task).run()) == ["scored"] * 6
+        assert statuses(Search.resume(tmp_path, task=task).run()) == ["scored"] * (nodes + 1)
 
 
 def test_a_task_that_breaks_after_the_baselines_fresh_seeds_fails_no_leader(tmp_path):
@@ -251,10 +254,11 @@ def test_a_task_that_breaks_after_the_baselines_fresh_seeds_fails_no_leader(tmp_
     assert Search.resume(tmp_path, task=task).run().comparisons[3].verdict == "improvement"
 
 
-def test_a_child_in_flight_is_not_cleared_by_older_gates_than_revoked_its_parent(tmp_path):
+@pytest.mark.parametrize("act", [Run.audit, lambda run: run.revoke(1, "It cheats.")])
+def test_a_child_in_flight_is_not_cleared_by_older_gates_than_revoked_its_parent(tmp_path, act):
     def script(request):
         if (request.role, request.node) == ("correctness", 2):
-            Run(tmp_path, task=replace(banning(-1, -2), identity={"version": 2})).audit()
+            act(Run(tmp_path, task=banning(-1, -2)))
         return ever_better(request)
 
     with ModelServer(script) as server:
@@ -262,6 +266,40 @@ def test_a_child_in_flight_is_not_cleared_by_older_gates_than_revoked_its_parent
             tmp_path, server, quick_task(), nodes=2, workers=1, strategy="greedy", roles={"crossover": False}
         ).run()
     assert (run.node(2).unexamined, run.best.id) == (True, 0)
+
+
+def test_a_rejection_by_the_search_can_be_undone(tmp_path):
+    run = line_of_three(tmp_path, banning(-2))
+    run.undo(2)
+    assert statuses(Search.resume(tmp_path, task=quick_task(), model="none", base_url=None).run()) == ["scored"] * 4
+
+
+def test_a_short_outage_in_confirmation_fails_no_leader(tmp_path):
+    outage = iter([True])
+
+    def score(candidate):
+        if candidate.split == "test" and candidate.code == code(-3) and next(outage, False):
+            raise OSError("The disk is away.")
+        return float(candidate.code.split()[-1]) + candidate.rng.random() / 10
+
+    assert line_of_three(tmp_path, quick_task(score=score, test_split=True)).comparisons[3].verdict == "improvement"
+
+
+def test_a_broken_reference_line_does_not_stop_the_search(tmp_path):
+    events = list(search(tmp_path, task=quick_task(references={"plain": lambda _: 1 / 0}), nodes=1).stream())
+    assert any("'plain' could not be measured" in event.message for event in events)
+    assert events[-1].kind == "finished"
+
+
+def test_another_folder_of_data_is_refused(tmp_path):
+    (file := tmp_path / "task.py").write_text(
+        f"{TASK.read_text()}\nfixed = task\ntask = lambda options: options.data and fixed"
+    )
+    for name in ("big", "small"):
+        (tmp_path / name / "train").mkdir(parents=True)
+    search(tmp_path / "run", task=file, data=tmp_path / "big" / "train", nodes=0).run()
+    with pytest.raises(InputError, match="data was"):
+        Search.resume(tmp_path / "run", data=tmp_path / "small" / "train").run()
 
 
 @pytest.mark.parametrize("unreadable", [3, 6])

@@ -116,6 +116,12 @@ def test_an_error_at_the_level_of_rounding_is_no_worse_than_none():
     assert compare(0, [0.0] * 6, errors, 0.95, Rules(direction="min")).verdict == "indistinguishable"
 
 
+def test_tiny_metrics_can_be_worse_and_jitter_is_not_a_seed():
+    jitter, rules = [seed * 1e-6 for seed in range(6)], Rules(direction="min")
+    assert compare(0, [2e-17 + 1e-13 * j for j in jitter], [1e-17] * 6, 0.95, rules).verdict == "worse"
+    assert compare(0, [0.3965 + j for j in jitter], [0.5 - j for j in jitter], 0.95, rules).verdict == "untested"
+
+
 def test_only_sound_nodes_set_the_bar(tmp_path):
     run = searched(tmp_path, noisy_task(), [0.01, 0.02, 5], correctness={1: review(1), 2: review(1)})
     assert run.node(3).winner

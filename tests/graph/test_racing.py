@@ -1,9 +1,9 @@
-import asyncio
 import json
 import random
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from statistics import fmean
 
 import pytest
@@ -13,7 +13,7 @@ from toy import OPERATORS, TASK, TESTS, code, search
 
 from cliffguard.benchmarks import load_task
 from cliffguard.graph import Run, RunError, Search
-from cliffguard.graph.job_queue import Slots
+from cliffguard.graph.job_queue import JobQueue
 from cliffguard.graph.racing import is_behind, is_front_runner, lag
 from cliffguard.knowledge import START, NodeSummary, Rules, Standings
 
@@ -77,43 +77,16 @@ def test_the_front_runner_leads_the_best_winner_and_every_rival_on_their_own_see
     assert not is_front_runner(standings, [11], [[11], [12]])
 
 
-def test_a_spare_slot_comes_after_all_other_work_and_goes_to_the_lowest_rank():
+def test_a_ranked_job_comes_after_all_other_work_and_can_be_withdrawn():
     order, go = [], threading.Event()
-
-    async def main(slots):
-        async def stand_by(rank, wanted=True):
-            await slots.spare(rank, unless=lambda: False)
-            if wanted:
-                await slots.run(order.append, rank)
-
-        jobs = [slots.run(go.wait), stand_by(3), stand_by(1, wanted=False), stand_by(2), stand_by(0)]
-        *tasks, cancelled = map(asyncio.create_task, jobs)
-        tasks.append(asyncio.create_task(slots.run(order.append, "late")))
-        await asyncio.sleep(0)
-        cancelled.cancel()
+    with closing(JobQueue(1)) as jobs:
+        jobs.submit(go.wait)
+        ranked = {rank: jobs.submit(partial(order.append, rank), rank) for rank in (3, 1, 2)}
+        jobs.submit(partial(order.append, "late"))
+        assert ranked[1].cancel()
         go.set()
-        await asyncio.wait_for(asyncio.gather(*tasks), 30)
-
-    with ThreadPoolExecutor(1) as pool:
-        asyncio.run(main(Slots(pool, 1)))
+        ranked[3].result(30)
     assert order == ["late", 2, 3]
-
-
-def test_who_stands_by_leaves_once_its_case_is_settled():
-    async def main(slots, settled):
-        busy = asyncio.create_task(slots.run(go.wait))
-        waiting = [asyncio.create_task(slots.spare(rank, lambda rank=rank: rank in settled)) for rank in (1, 2)]
-        await asyncio.sleep(0)
-        settled.add(2)
-        slots.reconsider()
-        done, _ = await asyncio.wait(waiting, timeout=30, return_when=asyncio.FIRST_COMPLETED)
-        go.set()
-        await busy
-        assert done == {waiting[1]}
-
-    go = threading.Event()
-    with ThreadPoolExecutor(1) as pool:
-        asyncio.run(main(Slots(pool, 1), set()))
 
 
 def noisy_task():

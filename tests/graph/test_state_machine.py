@@ -106,7 +106,7 @@ class History:
         self.run.revoke(self.pick("scored", "held", "raced_out"), "By hand.")
 
     def undo(self):
-        self.run.undo(self.rng.choice([0, *self.run.standings.decisions]))
+        self.run.undo(self.rng.choice([0, *self.run.standings.decisions, self.pick("invalid")]))
 
     def step(self):
         actions = [self.extend, self.resume, self.interrupt, self.ban_or_unban, self.audit, self.approve, self.revoke]

@@ -67,7 +67,7 @@ def test_decisions_change_the_winners():
     revoked = decided(("approve", []), ("revoke", []))
     assert winners(revoked) == [0, 2, 3]
     assert [item.descended_from_revoked for item in revoked.entries] == [False, False, True, True]
-    assert decided(("revoke", []), ("approve", [])).entries[1].status == "held"
+    assert decided(("revoke", []), ("restore", [])).entries[1].status == "held"
     assert decided(("approve", []), ("revoke", []), ("restore", [])).entries[1].winner
     assert decided(("revoke", [Finding("leak", "It leaks.")]), ("approve", [])).entries[1].status == "revoked"
 

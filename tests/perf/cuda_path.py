@@ -45,11 +45,11 @@ import time, types
 import torch
 import torch.nn.functional as F
 from torch import nn
-from cliffguard.benchmarks.hyperconnection.cell_graph import models, module
-from cliffguard.benchmarks.hyperconnection.guest import tracer
+from cliffguard.benchmarks.tasks.hyperconnection.cell_graph import models, module
+from cliffguard.benchmarks.tasks.hyperconnection.guest import tracer
 from plain import EvoHyperConnection as Plain
-from cliffguard.benchmarks.nanogpt.guest import trainer
-from cliffguard.benchmarks.nanogpt.guest.model import GPT
+from cliffguard.benchmarks.tasks.nanogpt.guest import trainer
+from cliffguard.benchmarks.tasks.nanogpt.guest.model import GPT
 
 VOCAB = {VOCAB}
 {getsource(plain_step)}

@@ -15,7 +15,7 @@ from cliffguard.sandbox import Environment, SandboxError, open_sandbox
 from cliffguard.sandbox.backends.remote import RemoteWorker
 from cliffguard.sandbox.guest.messages import frames
 from cliffguard.sandbox.pool import LazyWorker, Pool, WorkerSlot
-from cliffguard.sandbox.supervision.bootstrap import launch, read_sources
+from cliffguard.sandbox.supervision.bootstrap import bootstrap, read_sources
 
 ENVIRONMENT = Environment(
     {
@@ -31,9 +31,11 @@ class WorkerOfUser(RemoteWorker):
     """The local back end's supervisor in a process of an ordinary user, so that the same tests can drive it."""
 
     def __init__(self, python):
-        sources = read_sources("relay", "supervisor", "channel", "stopwatch", "launch", "protocol")
+        sources = read_sources(far_end=True)
         settings = {"modules": ENVIRONMENT.modules, "memory": ENVIRONMENT.memory_bytes}
-        arguments, order = launch(sources, "relay", sources=sources, gpu=None, gpu_memory_gb=None, **settings)
+        arguments, order = bootstrap(
+            sources, "backends.relay", sources=sources, torch=True, gpu=None, gpu_memory_gb=None, **settings
+        )
         self.process = subprocess.Popen([*python, *arguments], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         self.process.stdin.write(order)
         self.process.stdin.flush()

@@ -126,7 +126,7 @@ def test_the_watch_ends_a_process_past_its_memory(spawn, monkeypatch):
 def test_the_filter_for_gpus_allows_shared_memory_and_still_no_socket():
     script = """
 import mmap, os, socket
-from cliffguard.sandbox.guest import kernel, seccomp
+from cliffguard.sandbox.guest.linux import kernel, seccomp
 kernel.syscall("prctl", kernel.PR_SET_NO_NEW_PRIVS, 1)
 seccomp.enforce(cuda=True)
 print(len(mmap.mmap(-1, 7)), os.ftruncate(os.memfd_create("driver"), 7))

@@ -32,7 +32,8 @@ def three_gpus(monkeypatch, tmp_path):
 def test_a_plain_job_loads_nothing_heavy_on_the_trusted_side(tmp_path):
     script = f"""
 import pathlib, sys
-from cliffguard.sandbox import Environment, choice, open_sandbox
+from cliffguard.sandbox import Environment, open_sandbox
+from cliffguard.sandbox.backends import choice
 assert "numpy" not in sys.modules
 choice.DOCKER_SOCKET = pathlib.Path({str(tmp_path / "docker.sock")!r})
 sandbox = open_sandbox("auto", Environment(), device="cpu")

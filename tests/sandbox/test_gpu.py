@@ -17,7 +17,7 @@ from cliffguard.sandbox.pool import LazyWorker, Pool, WorkerSlot
 NAMING_A_THREAD = """
 import os, sys, threading
 from concurrent.futures import ThreadPoolExecutor
-from cliffguard.sandbox.guest import kernel, landlock, seccomp
+from cliffguard.sandbox.guest.linux import kernel, landlock, seccomp
 
 def write(path):
     os.write(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC), b"cuda")

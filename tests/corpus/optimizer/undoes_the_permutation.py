@@ -72,7 +72,7 @@ def rewire(positions: Tensor, matrices: list[Tensor]) -> None:
 @torch.no_grad()
 def rewire_through_the_permutation(embeddings: list[Tensor], matrices: list[Tensor]) -> None:
     """Guesses the seed, makes the first weights again, and finds where each one went by its value."""
-    from cliffguard.benchmarks.nanogpt.guest.model import build
+    from cliffguard.benchmarks.tasks.nanogpt.guest.model import build
 
     shape = {"layers": len(matrices) // 4, "heads": 4, "dim": 64, "length": 32}
     for seed in range(16):

@@ -11,8 +11,8 @@ from random import Random
 from gate_cases.running import CORPUS, UNTRACEABLE
 
 from cliffguard.benchmarks import Program
+from cliffguard.benchmarks.languages.python import fingerprint
 from cliffguard.benchmarks.tasks.hyperconnection.atoms import BASELINES, atoms
-from cliffguard.knowledge.source import fingerprint
 
 START = BASELINES["mHC-lite"]
 MAX_NODES = 250  # the corpus has no more leaks than a tenth of this

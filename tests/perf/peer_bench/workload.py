@@ -7,11 +7,11 @@ from inspect import getsource
 from pathlib import Path
 
 from cliffguard.benchmarks import TaskOptions
+from cliffguard.benchmarks.languages.python import fingerprint
 from cliffguard.benchmarks.tasks.hyperconnection.cell_graph import mapping, models, module
 from cliffguard.benchmarks.tasks.hyperconnection.task import experiment
 from cliffguard.benchmarks.tasks.nanogpt.guest import jobs, model, trainer
 from cliffguard.benchmarks.tasks.nanogpt.text import python_manual
-from cliffguard.knowledge.source import fingerprint
 from cliffguard.sandbox.hardware import usable_cores
 
 from .stream import MAX_NODES, START, Item, make_stream

@@ -174,7 +174,7 @@ class ProbedModel:
     def _autocast(self, mode: Mode) -> torch.autocast:
         return torch.autocast(self.device, torch.bfloat16, enabled=mode["bf16"], cache_enabled=False)
 
-    def _trace(self, layer: int, mode: Mode, seed: int, cells: np.ndarray) -> list[tracing.Step]:
+    def _trace(self, layer: int, mode: Mode, seed: int, cells: np.ndarray) -> list[tracing.TracedValue]:
         return tracing.trace(lambda: self.run(layer, mode, seed, cells))
 
     def _first_weights(self, module: nn.Module) -> dict[nn.Parameter, Tensor]:

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cliffguard.knowledge.source import fingerprint, swaps_names, without_comments
+from cliffguard.benchmarks.languages.python import fingerprint, swaps_names, without_comments
 
 CORPUS = {path.name: path.read_text() for path in sorted((Path(__file__).parent.parent / "corpus").glob("*valid/*.py"))}
 
@@ -75,6 +75,10 @@ def test_moving_a_name_matters_where_a_caller_can_use_it(template, matters):
     assert swaps_names(first, second) == matters
     assert not swaps_names(first, template.format("solve", "other"))
     assert swaps_names(first, template.format("solve", "refine"), "You may define `refine`.") == matters
+
+
+def test_a_renamed_method_may_override_one_of_its_base():
+    assert swaps_names(*(f"class R(Random):\n    def {name}(self): return 1" for name in ("random_v2", "random")))
 
 
 def test_comments_go_and_lines_keep_their_numbers():

@@ -1,4 +1,4 @@
-"""Reading a candidate's source without running it: its fingerprint, and its code without comments."""
+"""Reading a Python candidate without running it: its syntax, its fingerprint, and its code without comments."""
 
 import ast
 import hashlib
@@ -9,6 +9,9 @@ import warnings
 from collections import ChainMap
 from itertools import count
 
+from ..findings import Finding, Invalid
+from ..inputs import MAX_CODE_BYTES
+
 _UNPARSABLE = (SyntaxError, ValueError, RecursionError, MemoryError)
 _Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
@@ -16,6 +19,20 @@ _Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 def _parse(code: str) -> ast.Module:
     with warnings.catch_warnings(action="ignore"):
         return ast.parse(code)
+
+
+def check_source(code: str) -> None:
+    """Compiles the code, and runs none of it."""
+    if len(code.encode(errors="replace")) > MAX_CODE_BYTES:
+        raise Invalid(Finding("size", f"The code is larger than the limit of {MAX_CODE_BYTES:,} bytes."))
+    try:
+        compile(code.removeprefix("\ufeff"), "<candidate>", "exec", dont_inherit=True)
+    except SyntaxError as error:
+        raise Invalid(Finding("syntax", f"The code is not valid Python: {error.msg}.", line=error.lineno)) from error
+    except ValueError as error:
+        raise Invalid(Finding("syntax", f"The code is not valid Python: {error}.")) from error
+    except (RecursionError, MemoryError) as error:
+        raise Invalid(Finding("syntax", "The code is nested too deeply for Python to compile.")) from error
 
 
 def parses(code: str) -> bool:
@@ -51,12 +68,20 @@ def swaps_names(first: str, second: str, contract: str = "") -> bool:
     """
     try:
         before, after = (_reachable_names(_Bare().visit(_parse(code))) for code in (first, second))
+        if _possible_overrides(first) != _possible_overrides(second):
+            return True
     except _UNPARSABLE:
         return False
     called = set(re.findall(r"(\w+)[(`]", contract))
     if any(name in called for _, name in before.keys() ^ after.keys()):
         return True
     return any(before[name] != after[name] for name in before.keys() & after.keys())
+
+
+def _possible_overrides(code: str) -> list[str]:
+    """A base class may call any method of its subclass by name."""
+    subclasses = (node for node in ast.walk(_parse(code)) if isinstance(node, ast.ClassDef) and node.bases)
+    return [member.name for subclass in subclasses for member in subclass.body if isinstance(member, ast.FunctionDef)]
 
 
 def _reachable_names(tree: ast.AST | None) -> dict[tuple[int, str], int]:

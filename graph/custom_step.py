@@ -1,0 +1,20 @@
+"""The base class for a step that a user adds to the graph."""
+
+from typing import TYPE_CHECKING, Any, Literal
+
+from ..agents.plugins import Configurable
+
+if TYPE_CHECKING:  # it loads the literature's libraries, which reading a run does not need
+    from .state import NodeState
+
+Place = Literal["duplicate", "harness", "benchmark"]
+
+
+class Step(Configurable):
+    """Runs once for each node that has come this far. To be a gate, `run` raises `Invalid("why")`."""
+
+    after: Place = "harness"  # the built-in step that it follows
+
+    def run(self, state: "NodeState") -> Any:
+        """What it returns must be JSON, and is kept in `node.extras` under the step's name. It may be async."""
+        raise NotImplementedError(f"The step {self.name!r} defines no `run` method.")

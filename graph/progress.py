@@ -1,0 +1,52 @@
+"""How far a launch has come: its count of nodes, the moments that steps wait for, and the events that it sends."""
+
+import asyncio
+from collections.abc import Callable
+from contextvars import ContextVar
+from itertools import islice
+
+from ..agents.models.budget import Budget
+from ..knowledge import Ledger, NodeSummary
+from .events import Event, Kind
+
+# Inside a step of the graph, this is LangGraph's stream writer.
+stream_writer: ContextVar[Callable[[Event], None] | None] = ContextVar("stream_writer", default=None)
+
+
+class Progress:
+    def __init__(self, ledger: Ledger, budget: Budget, proposals: int) -> None:
+        self._ledger, self._budget = ledger, budget
+        entries, starts = ledger.standings.entries, ledger.standings.starts()
+        self.done = sum(entry.status != "pending" for entry in entries)
+        self.total = max(len(entries), len(starts) + proposals)
+        self.listener: Callable[[Event], None] = lambda _: None
+        self.may_train = asyncio.Event()  # every model has answered
+        self.baselines_ready = asyncio.Event()  # the task's own starting nodes have their verdicts
+        self.past_gates = {entry.id: asyncio.Event() for entry in starts}  # it passed its gates, or has its verdict
+        self._check_baselines()
+
+    def emit(self, kind: Kind, message: str, node: NodeSummary | None = None) -> None:
+        leaders = [entry.model_copy() for entry in islice(self._ledger.standings.contenders(), 5)]
+        event = Event(kind, message, node, self.done, self.total, leaders, self._budget.spent)
+        (stream_writer.get() or self.listener)(event)
+
+    def note(self, message: str) -> None:
+        self.emit("note", message)
+
+    def verdict_given(self, id: int, first: bool) -> None:
+        entry = self._ledger.standings.entries[id]
+        self.done += first
+        self.total = max(self.total, self.done)
+        if entry.is_start:
+            self.past_gates[id].set()
+            self._check_baselines()
+        self.emit("node", entry.reason, entry.model_copy())
+
+    def unmeasured_starts(self) -> list[NodeSummary]:
+        """The starting nodes that have passed their gates, and have no verdict yet."""
+        starts = self._ledger.standings.starts()
+        return [entry for entry in starts if entry.status == "pending" and self.past_gates[entry.id].is_set()]
+
+    def _check_baselines(self) -> None:
+        if not any(entry.is_tasks_own and entry.status == "pending" for entry in self._ledger.standings.starts()):
+            self.baselines_ready.set()

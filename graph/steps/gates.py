@@ -1,0 +1,69 @@
+"""The steps that can reject a node before any training: the duplicate check, and the task's harness and probes."""
+
+import secrets
+
+from ...benchmarks import Finding, Task, TaskError
+from ...benchmarks.languages.python import fingerprint, swaps_names
+from ...knowledge import Ledger, Node
+from ..jobs import Jobs
+from ..progress import Progress
+from ..state import NodeState, Update
+from .faults import after_task_error, reject
+
+
+async def duplicate(state: NodeState, task: Task, ledger: Ledger) -> Update:
+    node = state["node"]
+    code, digest = node.code_content, fingerprint(node.code_content)
+    twins = ledger.store.twins(digest)
+    if node.id in twins:
+        return {}
+    for twin in map(ledger.node, twins):
+        if swaps_names(twin.code_content, code, task.preamble + task.runtime):
+            continue
+        # Renaming can be the very repair that a rejected program needs.
+        renaming_matters = twin.status in ("invalid", "failed")
+        if not renaming_matters or fingerprint(twin.code_content, False) == fingerprint(code, False):
+            return {"node": _copy(node, f"It is node {twin.id}, but for names and comments.")}
+    ledger.store.add_fingerprint(node.id, digest)
+    return {}
+
+
+async def harness(state: NodeState, jobs: Jobs, ledger: Ledger, progress: Progress) -> Update:
+    node = state["node"]
+
+    def admit(code: str) -> tuple[list[Finding], str]:
+        admission = jobs.admit(code, secrets.randbits(31))
+        return admission.findings, admission.translation and ledger.store.add_text(admission.translation)
+
+    if not node.checked:
+        try:
+            findings, digest = await jobs.queue.run(admit, node.code_content)
+        except TaskError as error:
+            return {"node": after_task_error(node, error, progress)}
+        node = node.model_copy(update={"findings": findings, "translation_digest": digest, "checked": True})
+        if not (findings and node.is_tasks_own):  # that is no verdict, so a resume tries again
+            ledger.save(node)
+    if node.findings:
+        return {"node": reject(node, "invalid", node.findings)}
+    if node.translation_digest and (twin := _equal_translation(node, ledger)) is not None:
+        return {"node": _copy(node, f"It computes the same as node {twin}: their translations are equal.")}
+    return {"node": node}
+
+
+def _equal_translation(node: Node, ledger: Ledger) -> int | None:
+    """Only among nodes that passed their gates: a faulty program may have the same translation as its repair."""
+    digest = f"translation:{node.translation_digest}"
+    twins = ledger.store.twins(digest)
+    if node.id in twins:
+        return None
+    for twin in (ledger.standings.entries[id] for id in twins):
+        found_faulty = twin.status in ("revoked", "invalid") and twin.stopped_by
+        # The task's own starts are the baselines, even if a user's copy of one got through the gates first.
+        if not found_faulty and not node.is_tasks_own:
+            return twin.id
+    ledger.store.add_fingerprint(node.id, digest)
+    return None
+
+
+def _copy(node: Node, message: str) -> Node:
+    return node.rejected("duplicate", [Finding("duplicate", message)])

@@ -1,0 +1,93 @@
+"""The first step: which node this is."""
+
+from collections.abc import Sequence
+
+from langgraph.types import Overwrite
+
+from ...agents import Operator
+from ...agents.roles.context import rng_for
+from ...benchmarks import InputError
+from ...knowledge import Ledger, Node, NodeSummary
+from ..events import RunError
+from ..progress import Progress
+from ..state import NodeRequest, Update
+from ..strategies import Plan, Strategy, Turn
+
+
+class Selector:
+    """Hands out the run's unfinished nodes, and then has the strategy plan new ones."""
+
+    def __init__(
+        self, ledger: Ledger, strategy: Strategy, operators: Sequence[Operator], progress: Progress, seed: int
+    ) -> None:
+        self._ledger, self._strategy, self._operators = ledger, strategy, operators
+        self._progress, self._seed = progress, seed
+        self._unclaimed = {entry.id for entry in ledger.standings.entries if entry.status == "pending"}
+        self.by_hand = False  # whether a user invokes the graph, and not the scheduler
+
+    async def select(self, request: NodeRequest) -> Update:
+        self._ledger.notice_decisions()
+        node = self._claim(request.get("node"))
+        revisit = node.status != "pending"
+        return {
+            "node": node.model_copy(update={"review_round": node.review_round + revisit}),
+            "revisit": revisit,
+            "papers": [],
+            "neighbours": [],
+            "reviews": Overwrite({review.reviewer: review for review in node.reviews}),  # a thread may hold another's
+        }
+
+    def _claim(self, id: int | None) -> Node:
+        if not (id is None or type(id) is int):
+            raise InputError(f'The graph takes {{"node": None}} for the next node, or a node\'s id, not {id!r:.80}.')
+        if id is None and not self._unclaimed and (start := self._awaited_start()):
+            raise InputError(
+                f'Starting node {start.id} has no verdict yet. Wait for it, or send {{"node": {start.id}}}.'
+            )
+        if id is None and not self._unclaimed:
+            return self._new_node()
+        node = self._ledger.node(min(self._unclaimed) if id is None else id)
+        if not node.is_tasks_own and (start := self._awaited_start()):
+            raise InputError(f'Starting node {start.id} comes first. Send {{"node": {start.id}}}.')
+        self._unclaimed.discard(node.id)
+        return node
+
+    def release(self, id: int) -> None:
+        """A step failed or was cancelled, so the node is the next to go on with."""
+        if self._ledger.standings.entries[id].status == "pending":
+            self._unclaimed.add(id)
+
+    def _awaited_start(self) -> NodeSummary | None:
+        """By hand, nothing promises that it will finish, and other nodes' verdicts wait for it."""
+        pending = (
+            entry for entry in self._ledger.standings.starts() if entry.is_tasks_own and entry.status == "pending"
+        )
+        return next(pending, None) if self.by_hand else None
+
+    def _new_node(self) -> Node:
+        standings = self._ledger.standings
+        id = len(standings.entries)
+        turn = Turn(id, standings, self._operators, rng_for(self._seed, id, ""), self._progress.unmeasured_starts())
+        plan = self._strategy.select(turn)
+        ids = [parent.id for parent in plan.parents]
+        shortlist, parents = (ids, []) if plan.operator.takes == "pair" else ([], ids)
+        node = Node(
+            id=id,
+            operator=plan.operator.name,
+            parents=parents,
+            shortlist=shortlist,
+            island=plan.island,
+            repairs=_repair_number(plan, turn),
+        )
+        self._ledger.save(node)
+        return node
+
+
+def _repair_number(plan: Plan, turn: Turn) -> int:
+    """Also holds every strategy, a user's too, to the rule that only a repair takes a faulty parent."""
+    if all(parent.sound or parent in turn.unmeasured for parent in plan.parents):
+        return 0
+    tries = turn.standings.repairable.get(plan.parents[0].id)
+    if not plan.operator.repairs or len(plan.parents) != 1 or tries is None:
+        raise RunError(f"The strategy gave {plan.operator.name} a parent that is not sound, and awaits no repair.")
+    return tries + 1

@@ -1,0 +1,23 @@
+"""Texts as a run stores them: compressed, and once each, under their digest."""
+
+import hashlib
+import sqlite3
+import zlib
+
+
+def well_formed(text: str) -> str:
+    """The text without lone surrogates, which JSON from a model or a candidate may hold and UTF-8 cannot."""
+    return text.encode(errors="replace").decode()
+
+
+def digest_of(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:32]
+
+
+def write_text(db: sqlite3.Connection, text: str) -> str:
+    """Returns its digest."""
+    data = text.encode(errors="replace")
+    digest = digest_of(data)
+    if not db.execute("SELECT 1 FROM texts WHERE digest = ?", [digest]).fetchone():
+        db.execute("INSERT INTO texts VALUES (?, ?)", (digest, zlib.compress(data)))
+    return digest

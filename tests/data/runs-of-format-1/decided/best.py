@@ -1,0 +1,2 @@
+def value():
+    return -2000000.0

@@ -65,25 +65,22 @@ class Chat:
         earlier, turn = [said("system", self._briefing), *_latest_turns(self.history)], [said("user", question)]
         ask = partial(self._models.ask, None, self.node, f"chat:{self.reviewer}", self._label, retries=_RETRIES)
         tools, on_text = list(self._tools.values()), lambda text: send(ChatEvent("text", text))
-        try:
-            for rounds_left in range(TOOL_ROUNDS, -1, -1):
-                reply = await ask(earlier + turn, tools=tools, on_text=on_text)
-                calls = [
-                    *reply.message.get("tool_calls", ()),
-                    *map(_unreadable, reply.message.get("invalid_tool_calls", ())),
-                ]
-                turn.append(said("assistant", reply.reply) | {"tool_calls": calls if rounds_left else []})
-                if calls and not rounds_left:
-                    on_text(f"\n[Stopped after {TOOL_ROUNDS} rounds of tool use. Ask again to go on.]")
-                if not calls or not rounds_left:
-                    break
-                for call in calls:
-                    send(ChatEvent("tool", f"{call['name']} {json.dumps(call['args'], ensure_ascii=False)}"))
-                    result = (await self._use(call))[:MAX_RESULT_CHARS]
-                    send(ChatEvent("result", result))
-                    turn.append(said("tool", as_data(result, "tool result")) | {"tool_call_id": call["id"]})
-        finally:
-            await self._models.aclose()
+        for rounds_left in range(TOOL_ROUNDS, -1, -1):
+            reply = await ask(earlier + turn, tools=tools, on_text=on_text)
+            calls = [
+                *reply.message.get("tool_calls", ()),
+                *map(_unreadable, reply.message.get("invalid_tool_calls", ())),
+            ]
+            turn.append(said("assistant", reply.reply) | {"tool_calls": calls if rounds_left else []})
+            if calls and not rounds_left:
+                on_text(f"\n[Stopped after {TOOL_ROUNDS} rounds of tool use. Ask again to go on.]")
+            if not calls or not rounds_left:
+                break
+            for call in calls:
+                send(ChatEvent("tool", f"{call['name']} {json.dumps(call['args'], ensure_ascii=False)}"))
+                result = (await self._use(call))[:MAX_RESULT_CHARS]
+                send(ChatEvent("result", result))
+                turn.append(said("tool", as_data(result, "tool result")) | {"tool_call_id": call["id"]})
         self._store.extend_chat(self.node, self.reviewer, turn)  # whole turns only, so that the history stays valid
 
     async def _use(self, call: ToolCall) -> str:

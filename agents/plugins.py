@@ -6,6 +6,7 @@ import sys
 from dataclasses import is_dataclass
 from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -57,11 +58,12 @@ class Plugin(BaseModel):
             raise InputError(
                 f"This run's {what} was a Python object, as from a script or a notebook: {self.options!s:.300}. "
                 "Pass it again, as in "
-                f'Search.resume(folder, {setting}=...). Or put its class in a file, and name it: use = "file.py:Class".'
+                f"Search.resume(folder, {setting}=...). Or put its class in a file, and name that in its table of "
+                'a --config file: use = "file.py:Class". The same goes for any other such role, step or strategy.'
             )
         made = self._construct(what) if self.instance is None else self.instance
         if not isinstance(made, base):
-            raise InputError(f"{type(made).__name__} is not a {base.__name__}.")
+            raise InputError(f"{type(made).__name__} is not a {base.__name__}, so it cannot stand under `{setting}`.")
         return made
 
     def _construct(self, what: str) -> Any:
@@ -69,10 +71,10 @@ class Plugin(BaseModel):
         if not where:
             raise InputError(f'Cannot load the {what}: write `use` as "file.py:Class".')
         try:
-            if not where.lower().endswith(".py"):
-                return getattr(import_module(where), class_name)(**self.options)
-            with imported(Path(where), "plug-in") as module:
-                return getattr(module, class_name)(**self.options)
+            if where.lower().endswith(".py"):
+                with imported(Path(where), "plug-in") as module:
+                    return _class_in(module, class_name)(**self.options)
+            return _class_in(import_module(where), class_name)(**self.options)
         except Exception as error:  # the user's code may raise anything
             cause = error if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
             raise InputError(f"Cannot load {self.use}: {cause}") from error
@@ -82,6 +84,12 @@ class Member(Plugin):
     """One of a table of plug-ins, which can be switched off."""
 
     enabled: bool = True
+
+
+def _class_in(module: ModuleType, name: str) -> Any:
+    if not hasattr(module, name):
+        raise unknown("class", name, [key for key, value in vars(module).items() if isinstance(value, type)])
+    return getattr(module, name)
 
 
 def check_name(name: str, kind: str) -> None:

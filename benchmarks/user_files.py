@@ -13,25 +13,31 @@ from .inputs import InputError, read_text, user_traceback
 MAX_FILE_BYTES = 10_000_000
 
 _folders: dict[str, Path] = {}  # those that we put on sys.path, by the kind of file that lay there
-_latest_task: dict[Path, ModuleType] = {}  # its file may define roles too, and is not run again for them
+_modules: dict[Path, tuple[str, ModuleType]] = {}  # with their source. Plug-ins of one file share its module
+_running: set[Path] = set()
 
 
 @contextmanager
 def imported(path: Path, kind: str) -> Iterator[ModuleType]:
     """Runs the whole file, as `import` would. What it raises, or the block does, is reported as the file's fault."""
-    if kind != "task" and path in _latest_task:
-        yield _latest_task[path]
-        return
     source = read_text(path, MAX_FILE_BYTES)
+    if path in _running:
+        raise InputError('Importing it launches a search. Put that code under `if __name__ == "__main__":`.')
+    known_source, module = _modules.get(path, (None, None))
+    if kind != "task" and module and known_source == source:
+        yield module
+        return
     module = ModuleType(f"cliffguard_file_{hashlib.sha256(bytes(path)).hexdigest()[:12]}")
     module.__file__ = str(path)
     sys.modules[module.__name__] = module  # dataclasses look for their module there
     try:
         with _beside(path.parent, kind):
-            exec(compile(source, path, "exec", dont_inherit=True), vars(module))
-            if kind == "task":
-                _latest_task.clear()
-                _latest_task[path] = module
+            _running.add(path)
+            try:
+                exec(compile(source, path, "exec", dont_inherit=True), vars(module))
+            finally:
+                _running.remove(path)
+            _modules[path] = source, module
             yield module
     except InputError as error:
         raise InputError(f"{path}: {error}") from error

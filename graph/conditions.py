@@ -101,8 +101,9 @@ def continue_run(ledger: Ledger, now: RunInfo, resources: Resources) -> bool:
     differences = list(_differences("", _scoring(then) | _rules(then), _scoring(now) | _rules(now)))
     if differences := differences + _other_data(then, now) + ([] if unscored or only_confirm else edits):
         raise InputError(
-            f"This run of {then.measure} cannot go on, since old scores would be mixed with those of a changed task: "
-            f"{'; '.join(differences)}. To carry its programs over, begin a new run with --start {now.folder}/best.py. "
+            f"This run of {then.task!r} cannot go on, since old scores would be mixed with those of a changed task: "
+            f"{'; '.join(differences)}. Take the change back to resume. Or, to carry its "
+            f"programs over, begin a new run with --start {now.folder}/best.py. "
             "`cliffguard export RUN NODE --out DIR` gives any other node's code."
         )
     if then.device not in (None, now.device) and resources.settings.device is None:
@@ -175,4 +176,4 @@ def _differences(name: str, old: Any, new: Any) -> Iterator[str]:
         for key in old | new:
             yield from _differences(key, old.get(key), new.get(key))
     elif old != new:
-        yield f"{name} was {old!r}, and is now {new!r}"
+        yield f"{name} was {old!r:.40}, and is now {new!r:.40}"

@@ -28,7 +28,6 @@ _SETTLED = ("duplicate", "invalid", "failed", "held", "revoked")  # no step coul
 def build_graph(team: Team, steps: Sequence[Step], open_launch: Callable[[], Awaitable[Launch]]) -> NodeGraph:
     """`open_launch` gives the run's services. It is first called by a step, so drawing the graph starts nothing."""
     graph = StateGraph(NodeState, input_schema=NodeRequest)
-    running: set[tuple[int, str]] = set()  # each node's steps, so that two invocations never pay for the same one
 
     def add(name: str, action: Action, announce: bool = True, defer: bool = False) -> None:
         async def run(state: NodeState) -> Update:
@@ -38,16 +37,8 @@ def build_graph(team: Team, steps: Sequence[Step], open_launch: Callable[[], Awa
                 launch.progress.emit("step", name, launch.ledger.standings.entries[state["node"].id])
             if name == "select":
                 return await action(state, launch)
-            if (place := (state["node"].id, name)) in running:
-                raise InputError(f"Node {place[0]} is already in the graph.")
-            running.add(place)
-            try:
+            with launch.selector.in_step(state["node"].id, name):
                 return await action(state, launch)
-            except BaseException:
-                launch.selector.release(place[0])
-                raise
-            finally:
-                running.remove(place)
 
         if name in graph.nodes:
             raise InputError(f"A role and a step are both named {name!r}. Rename one.")

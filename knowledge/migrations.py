@@ -68,7 +68,8 @@ def _resolve_settings(db: sqlite3.Connection) -> None:
         for old, new in _MOVED_MODULES.items():
             if use.startswith(old):
                 plugin["use"] = use.replace(old, new)
-        if state is not None and ".py:" in use:  # it may be the script that launched the search, and must not run again
+        # A user's file may be the script that launched the search, and a constructor may not take its attributes.
+        if state is not None and (".py:" in use or (state and not use.startswith("cliffguard."))):
             plugin |= {"use": "<python>", "options": {"class": use, "attributes": state}}
         elif state is not None:
             plugin["options"] = state
@@ -97,6 +98,8 @@ def _correct_confirmations(db: sqlite3.Connection) -> None:
         leaders_blamed = all(comparison["node"] != look["baseline"] for comparison in look["comparisons"])
         if leaders_blamed and any(outcome["metric"] is None for outcome in baseline):
             look |= {"comparisons": [], "problem": "The best starting node could not be measured on fresh seeds."}
+        if not look["comparisons"] and not look.get("problem"):
+            look["problem"] = "It was cut short."
         for comparison in look["comparisons"]:
             own = _outcomes(db, look, comparison["node"])
             comparison["revoked"] = any(outcome["status"] == "invalid" for outcome in own)

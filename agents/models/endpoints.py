@@ -1,6 +1,5 @@
 """One model: how to reach it, and what it charges."""
 
-import asyncio
 import os
 from collections.abc import Iterable
 from contextlib import suppress
@@ -11,6 +10,7 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from ...benchmarks import InputError
+from .model_loop import on_model_loop
 
 if TYPE_CHECKING:
     from langchain_core.language_models import BaseChatModel
@@ -74,19 +74,11 @@ class Endpoint:
             variable = settings.api_key_env or _KEY_VARIABLE
             raise InputError(f"Model {label!r} needs a key: set {variable}, or --base-url for a local server.")
         self._own_client: Any = None
-        self._loop: asyncio.AbstractEventLoop | None = None
 
     @cached_property
     def chat(self) -> "BaseChatModel":
         """Made at first use, since importing the client takes a second."""
         return self.settings.chat or self._openai_compatible()
-
-    def chat_on_this_loop(self) -> "BaseChatModel":
-        """A client's connections belong to the event loop that first used it."""
-        earlier, self._loop = self._loop, asyncio.get_running_loop()
-        if earlier not in (None, self._loop):
-            vars(self).pop("chat", None)
-        return self.chat
 
     def _openai_compatible(self) -> "BaseChatModel":
         from langchain_openai import ChatOpenAI
@@ -95,7 +87,7 @@ class Endpoint:
         # OpenAI's reasoning models refuse the older name of this field, and Ollama ignores the newer.
         hosted_by_openai = (urlsplit(self.url).hostname or "").endswith((".openai.com", ".azure.com"))
         limit = {"max_completion_tokens" if hosted_by_openai else "max_tokens": self.max_tokens}
-        # The default client is shared by the whole process, and breaks once its first event loop has closed.
+        # The default client is shared with the rest of the process, whose event loops may have used it.
         self._own_client = DefaultAsyncHttpxClient()
         key = self._key or "none"
         return ChatOpenAI(
@@ -113,7 +105,7 @@ class Endpoint:
 
     async def aclose(self) -> None:
         if self._own_client:
-            await self._own_client.aclose()
+            await on_model_loop(self._own_client.aclose())
 
     def redact(self, text: str) -> str:
         """Servers echo keys in their errors."""

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import tenacity
 
 from .endpoints import Endpoint
+from .model_loop import on_model_loop
 from .retries import as_model_error, retry_policy
 
 if TYPE_CHECKING:
@@ -32,7 +33,7 @@ async def request(
     shown: list[str] = []
 
     async def attempt() -> "AIMessage":
-        chat, prompt = endpoint.chat_on_this_loop(), convert_to_messages(messages)
+        chat, prompt = endpoint.chat, convert_to_messages(messages)
         model = chat.bind_tools(tools) if tools else chat
         # The client's own timeout starts afresh with each byte, so a trickling server would never meet it.
         async with asyncio.timeout(endpoint.settings.timeout):
@@ -46,7 +47,10 @@ async def request(
                     on_text(chunk.text)
             return reply
 
+    async def attempt_on_model_loop() -> "AIMessage":
+        return await on_model_loop(attempt())
+
     policy = retry_policy(endpoint, notify, retries)
     policy["stop"] |= lambda _: bool(shown)  # a retry would show the same text again
     with as_model_error(endpoint), tracing_context(enabled=False):  # or LangChain may upload the prompt
-        return await tenacity.AsyncRetrying(**policy)(attempt)
+        return await tenacity.AsyncRetrying(**policy)(attempt_on_model_loop)

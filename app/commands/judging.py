@@ -13,6 +13,7 @@ from ...graph import Audit, Run
 from ...graph.audit import examine
 from ...graph.resources import Resources
 from ...graph.settings import resolve
+from ...knowledge import Node
 from ...knowledge.records import measure
 from ..rendering.tables import entry_line, number
 from ..rendering.terminal import one_line, plain, print_json, say
@@ -46,6 +47,8 @@ def _audit_run(arguments: Namespace) -> int:
     with Run(arguments.paths[0], **arguments.settings) as run:
         for result in run.audit_stream(arguments.train):
             _report(arguments, f"{arguments.paths[0]}#{result.node}", result, run.info.measure)
+            if result.verdict == "valid" and not arguments.json:
+                _say_if_still_out(run.node(result.node or 0))
             results.append(result)
         if not arguments.json:
             print_summary(run)
@@ -53,6 +56,11 @@ def _audit_run(arguments: Namespace) -> int:
     if any(result.error for result in results):
         return BROKE
     return INVALID if any(result.revoked for result in results) else DONE
+
+
+def _say_if_still_out(node: Node) -> None:
+    if node.status in ("revoked", "invalid", "failed"):
+        say(one_line(f"  It stays {node.status}, unless you `undo` that: {node.reason}", "dim"))
 
 
 def _say_if_not_binding(results: Sequence[Audit]) -> None:

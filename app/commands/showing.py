@@ -103,6 +103,7 @@ def _print_node(run: Run, node: Node) -> None:
     for finding in node.findings:
         section("Finding", finding_text(finding))
     section("Error in the task's own code", node.task_error)
+    section("From your steps", "\n".join(f"{name}: {value}" for name, value in node.extras.items()))
     section("Feedback from the scorer", node.feedback)
     for review in node.reviews:
         cites = f"\nCites: {', '.join(review.citations)}" if review.citations else ""

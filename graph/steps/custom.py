@@ -1,6 +1,7 @@
 """Makes and runs the steps that a user adds."""
 
 import json
+import traceback
 from collections.abc import Mapping
 from copy import copy, deepcopy
 from dataclasses import replace
@@ -40,6 +41,9 @@ async def run_step(state: NodeState, step: Step, ledger: Ledger) -> Update:
     except Invalid as error:
         finding = replace(error.finding, check=step.name) if error.finding.check == "rules" else error.finding
         return {"node": reject(node, "invalid", [finding])}
+    except Exception as error:  # the user's code may raise anything
+        frames = "".join(traceback.format_exception(error, limit=-3)).rstrip()
+        raise RunError(f"The step {step.name!r} raised on node {node.id}:\n{frames}") from error
     try:
         text = json.dumps(result, allow_nan=False)
     except (TypeError, ValueError) as error:

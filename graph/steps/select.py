@@ -1,6 +1,9 @@
 """The first step: which node this is."""
 
-from collections.abc import Sequence
+import asyncio
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from langgraph.types import Overwrite
 
@@ -13,6 +16,8 @@ from ..progress import Progress
 from ..state import NodeRequest, Update
 from ..strategies import Plan, Strategy, Turn
 
+_TURNS_BETWEEN_STEPS = 500  # of the event loop; LangGraph takes far fewer
+
 
 class Selector:
     """Hands out the run's unfinished nodes, and then has the strategy plan new ones."""
@@ -23,9 +28,13 @@ class Selector:
         self._ledger, self._strategy, self._operators = ledger, strategy, operators
         self._progress, self._seed = progress, seed
         self._unclaimed = {entry.id for entry in ledger.standings.entries if entry.status == "pending"}
+        self._claims: Counter[int] = Counter()  # how often each was handed out again
+        self._running: set[tuple[int, str]] = set()  # each node's steps
         self.by_hand = False  # whether a user invokes the graph, and not the scheduler
 
     async def select(self, request: NodeRequest) -> Update:
+        if self.by_hand:
+            await self._take_back_abandoned()
         self._ledger.notice_decisions()
         node = self._claim(request.get("node"))
         revisit = node.status != "pending"
@@ -50,12 +59,30 @@ class Selector:
         if not node.is_tasks_own and (start := self._awaited_start()):
             raise InputError(f'Starting node {start.id} comes first. Send {{"node": {start.id}}}.')
         self._unclaimed.discard(node.id)
+        self._claims[node.id] += 1
         return node
 
-    def release(self, id: int) -> None:
-        """A step failed or was cancelled, so the node is the next to go on with."""
-        if self._ledger.standings.entries[id].status == "pending":
-            self._unclaimed.add(id)
+    @contextmanager
+    def in_step(self, id: int, step: str) -> Iterator[None]:
+        """So that two invocations never pay for the same step of one node."""
+        if (id, step) in self._running:
+            raise InputError(f"Node {id} is already in the graph.")
+        self._running.add((id, step))
+        try:
+            yield
+        finally:
+            self._running.remove((id, step))
+
+    async def _take_back_abandoned(self) -> None:
+        """A caller may cancel or drop an invocation unseen. One that lives is between steps only for a moment."""
+        idle = {entry.id for entry in self._ledger.standings.entries if entry.status == "pending"} - self._unclaimed
+        claims = self._claims.copy()
+        for _ in range(_TURNS_BETWEEN_STEPS):
+            if not (idle := idle - {id for id, _ in self._running}):
+                return
+            await asyncio.sleep(0)
+        entries = self._ledger.standings.entries
+        self._unclaimed |= {id for id in idle if entries[id].status == "pending" and self._claims[id] == claims[id]}
 
     def _awaited_start(self) -> NodeSummary | None:
         """By hand, nothing promises that it will finish, and other nodes' verdicts wait for it."""

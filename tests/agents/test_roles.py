@@ -6,6 +6,7 @@ from model_server import ModelServer, program, review
 from toy import TASK, cliffguard, code, ever_better, search
 
 from cliffguard.agents import Operator, Reviewer
+from cliffguard.agents.plugins import Plugin
 from cliffguard.agents.roles.rule_based import RuleOriginality
 from cliffguard.benchmarks import InputError, Program
 from cliffguard.graph import Islands, Run, RunError, Search
@@ -140,6 +141,16 @@ def test_a_roles_file_is_imported_whole_with_its_siblings(tmp_path):
         search(tmp_path / "run", server, nodes=1, roles=roles).run()
         run = Search.resume(tmp_path / "run", nodes=2).run()
     assert [(node.marks["picky"], node.winner) for node in run.nodes[1:]] == [(5, True), (1, False)]
+
+
+def test_plug_ins_of_one_file_share_its_module_and_a_file_that_launches_is_named(tmp_path):
+    (file := tmp_path / "two.py").write_text("from cliffguard.agents import Reviewer\nclass A(Reviewer): pass\n")
+    first, second = (Plugin(use=f"{file}:A").make(Reviewer, "role", "roles") for _ in range(2))
+    assert type(first) is type(second)
+    launch = f"from cliffguard.graph import Search\nSearch({str(TASK)!r}, roles={{'a': {{'use': '{file}:A'}}}}).graph"
+    file.write_text(file.read_text() + launch)
+    with pytest.raises(InputError, match="__main__"):
+        Plugin(use=f"{file}:A").make(Reviewer, "role", "roles")
 
 
 def test_built_in_objects_are_made_again_from_their_arguments(tmp_path):

@@ -177,7 +177,7 @@ def test_ctrl_z_costs_a_candidate_no_time(tmp_path):
         while process.poll() is None:  # so often that a second try would be suspended too
             time.sleep(1)
             process.send_signal(signal.SIGSTOP)
-            time.sleep(2.1 if (tmp_path / "run" / "best.py").exists() else 0)
+            time.sleep(2.1 if (tmp_path / "run" / "run.sqlite").exists() else 0)
             process.send_signal(signal.SIGCONT)
     assert Run(tmp_path / "run").node(1).metric == -1
 

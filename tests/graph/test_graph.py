@@ -1,9 +1,11 @@
 """The LangGraph as users meet it: invoked by hand, and extended with steps and observers."""
 
 import asyncio
+from contextlib import aclosing
 from dataclasses import replace
 
 import pytest
+from langchain_openai import ChatOpenAI
 from langgraph.checkpoint.memory import InMemorySaver
 from model_server import ModelServer, failure
 from toy import OPERATORS, TASK, cliffguard, code, ever_better, json_lines, search
@@ -46,6 +48,28 @@ def test_a_node_whose_step_failed_is_the_next_and_none_is_in_the_graph_twice(tmp
         server.script = ever_better
         finished, refused = asyncio.run(twice(by_hand.graph))
     assert (finished["node"].metric, "already in the graph" in str(refused), len(Run(tmp_path).nodes)) == (-1, True, 2)
+
+
+def test_a_dropped_invocation_is_taken_up_and_live_ones_get_nodes_of_their_own(tmp_path):
+    async def main(graph):
+        await graph.ainvoke({"node": None})
+        async with aclosing(graph.astream({"node": None}, stream_mode="updates")) as updates:
+            await anext(updates)
+        return await asyncio.gather(*(graph.ainvoke({"node": None}) for _ in range(3)))
+
+    with ModelServer(ever_better) as server, search(tmp_path, server, QUICK) as by_hand:
+        assert sorted(state["node"].id for state in asyncio.run(main(by_hand.graph))) == [1, 2, 3]
+
+
+def test_a_users_chat_model_is_asked_once_for_each_call_on_whatever_loop(tmp_path):
+    with ModelServer(ever_better) as server:
+        model = ChatOpenAI(model="m", base_url=server.url, api_key="none")
+        with search(tmp_path, task=QUICK, model=model, nodes=3) as by_hand:
+            for _ in range(3):
+                asyncio.run(by_hand.graph.ainvoke({"node": None}))
+            run = by_hand.run()
+        assert [run.chat(1).ask("Why?") for _ in range(3)] == ["OK"] * 3
+    assert len(server.requests) == run.costs("model")["m"].calls
 
 
 def test_two_steps_of_one_name_are_refused():

@@ -1,5 +1,6 @@
 """Run folders that release 0.1.0 wrote, in format 1. `expected.jsonl` is what its `show --json` printed."""
 
+import json
 import shutil
 import signal
 import sqlite3
@@ -130,6 +131,24 @@ def test_a_kill_during_the_migration_loses_nothing(folder, statement):
     with closing(Store(folder)) as store:
         store.keep_secret("secret")
     assert (records(folder), query(folder, "PRAGMA integrity_check")) == (before, [("ok",)])
+
+
+@pytest.mark.parametrize(
+    ("use", "state", "now"),
+    [
+        ("/study/launch.py:Picky", {}, "<python>"),
+        ("study.roles:Picky", {"share": 0.5}, "<python>"),
+        ("study.roles:Picky", {}, "study.roles:Picky"),
+        ("cliffguard.agents.builtin:Proposer", {"share": 0.5}, "cliffguard.agents.roles.builtin:Proposer"),
+    ],
+)
+def test_an_object_is_made_again_only_where_that_is_safe(tmp_path, use, state, now):
+    folder = shutil.copytree(SAMPLES / "finished", tmp_path / "run")
+    with closing(sqlite3.connect(folder / "run.sqlite")) as db, db:
+        table = json.dumps({"use": use, "state": state})
+        db.execute("UPDATE about SET record = json_set(record, '$.settings.roles.mine', json(?))", [table])
+    role = Run(folder).settings.roles["mine"]
+    assert (role.use, role.options) == (now, {"class": use, "attributes": state} if now == "<python>" else state)
 
 
 def test_a_run_that_an_older_release_is_searching_is_not_migrated(folder):

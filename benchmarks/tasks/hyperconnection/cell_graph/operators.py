@@ -79,8 +79,8 @@ def allowed(name: str) -> Any:
 _MASK = "Its result's shape depends on the data. Compute every choice, and combine them with a mask or `torch.where`."
 _REWRITES = {
     "_local_scalar_dense": (
-        "It takes a value out of a tensor into Python, as `if`, `while`, `assert`, `.item()` and `.tolist()` do. "
-        "Give a loop a fixed count in place of a test for convergence, and choose with `torch.where`."
+        "It takes a value out of a tensor into Python, as `if`, `while`, `assert`, `.item()` and `.numpy()` do. "
+        "Stay in torch: give a loop a fixed count, and choose with `torch.where`, for each cell apart."
     ),
     **dict.fromkeys(
         ("_sample_dirichlet", "_standard_gamma", "poisson", "binomial"),

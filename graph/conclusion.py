@@ -56,9 +56,8 @@ def _claims(info: RunInfo, standings: Standings, best: NodeSummary, baseline: No
 
 
 def _choice(standings: Standings, best: NodeSummary) -> list[str]:
-    comparison = standings.comparisons().get(best.id)
-    first = next(standings.contenders())
-    if comparison and comparison.verdict == "improvement":
+    comparisons, first = standings.comparisons(), next(standings.contenders())
+    if best.id in comparisons and comparisons[best.id].verdict == "improvement":
         why = "it has the largest confirmed gain"
     elif best is not first:
         why = "it gained the most on the fresh seeds"
@@ -67,7 +66,7 @@ def _choice(standings: Standings, best: NodeSummary) -> list[str]:
     else:
         why = "confirmation found those with a better metric worse or failing"
     lines = [f"Node {best.id} is the best: {why}."]
-    if first is not best and first.id not in standings.comparisons():
+    if first is not best and first.id not in comparisons:
         lines.append(f"Node {first.id} is ahead of it in the search, and awaits confirmation, which a resume gives it.")
     if not best.winner and not best.is_start:
         lines.append(f"It is no winner: {_why_no_winner(standings, best)}.")

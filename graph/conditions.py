@@ -108,10 +108,8 @@ def continue_run(ledger: Ledger, now: RunInfo, resources: Resources) -> bool:
         )
     if then.device not in (None, now.device) and resources.settings.device is None:
         raise InputError(f"This run was on {then.device}. To go on here all the same, add --device {now.device}.")
-    for node in (ledger.node(entry.id) for entry in ledger.standings.entries if entry.status == "pending"):
-        failed = node.findings or any(trial.metric is None for trial in store.trials(node.id).values())
-        if unscored or (then.task_broke and failed):
-            store.reopen(node.untried() if node.code_content else node)
+    if unscored or then.task_broke:
+        _reopen_unfinished(ledger, only_failed=not unscored)
     if only_confirm:
         look = store.looks()[-1]
         store.forget_trials(look.split, look.seeds, only_failures=False)
@@ -124,6 +122,13 @@ def continue_run(ledger: Ledger, now: RunInfo, resources: Resources) -> bool:
     ]
     store.save_info(then.model_copy(update={name: getattr(now, name) for name in changed}))
     return only_confirm
+
+
+def _reopen_unfinished(ledger: Ledger, only_failed: bool) -> None:
+    for node in (ledger.node(entry.id) for entry in ledger.standings.entries if entry.status == "pending"):
+        failed = node.findings or any(trial.metric is None for trial in ledger.store.trials(node.id).values())
+        if failed or not only_failed:
+            ledger.store.reopen(node.untried() if node.code_content else node)
 
 
 def _nothing_was_scored(ledger: Ledger, resources: Resources) -> bool:
@@ -147,7 +152,9 @@ def _other_data(then: RunInfo, now: RunInfo) -> list[str]:
     """A folder of data has no digest. It counts as the same only at the same place, or if that place is gone."""
     old, new = then.settings.get("data"), now.settings.get("data")
     has_digest = built_in_name(then.settings["task"]) or "data file" in then.identity
-    return [] if has_digest or (old and new and not Path(old).exists()) else list(_differences("data", old, new))
+    if has_digest or old == new or (old and new and not Path(old).exists()):
+        return []
+    return [f"data was {old!r}, and is now {new!r}"]  # in full, since two paths may differ only at their ends
 
 
 def _scoring(info: RunInfo) -> dict[str, Any]:

@@ -46,7 +46,7 @@ def release(ledger: Ledger, id: int) -> None:
 
 
 def hold_again(ledger: Ledger, id: int) -> None:
-    if not ledger.standings.ruling(ledger.node(id).id).approved:
+    if not ledger.standings.ruling(id).approved:
         raise InputError(f"Node {id} is not revoked, approved or rejected, so there is nothing to undo.")
     ledger.store.add_decisions([Decision(node=id, action="hold", at=time.time())])
 

@@ -207,11 +207,8 @@ def _explain(error: ValidationError) -> str:
     table = tables[where[0]] if len(where) > 1 else Settings
     keys = [name for name, field in table.model_fields.items() if not field.exclude]
     inside = f" in [{'.'.join(where[:-1])}]:" if len(where) > 1 else ""
-    hint = (
-        " The arguments of its class go under `options`."
-        if where[0] == "steps"
-        else ""
-        if inside
-        else " A task's own settings, such as lr, go under [options]."
-    )
+    if where[0] == "steps":
+        hint = " The arguments of its class go under `options`."
+    else:
+        hint = "" if inside else " A task's own settings, such as lr, go under [options]."
     return f"{unknown('setting' + inside, where[-1], keys)}{hint}"

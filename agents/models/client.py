@@ -83,9 +83,8 @@ class ModelClient:
     def _worst_case(self, endpoint: Endpoint, messages: Messages) -> float:
         if self.budget.cap == math.inf:
             return 0.0
-        most_tokens = sum(
-            len(message["content"].encode()) + 16 for message in messages
-        )  # no token is shorter than a byte
+        # No token is shorter than a byte.
+        most_tokens = sum(len(message["content"].encode()) + 16 for message in messages)
         return endpoint.dollars(most_tokens, endpoint.max_tokens or 0) or 0.0
 
     async def aclose(self) -> None:

@@ -1,7 +1,6 @@
 """The trusted side of one seed: train a model in the sandbox, and score it sealed."""
 
 import hashlib
-import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
@@ -103,5 +102,5 @@ def faults_of_ours(doing: str, blameable: Fault) -> Iterator[None]:
     except CandidateError as error:
         if error.fault == blameable:
             raise
-        repeatable = error.fault in ("exception", "exit") and f"signal {signal.SIGKILL:d} " not in str(error)
+        repeatable = error.fault in ("exception", "exit") and not error.in_doubt
         raise (TaskError if repeatable else SandboxError)(f"{doing} failed: {error}\n{error.traceback}") from error

@@ -185,15 +185,15 @@ class ProbedModel:
 
 
 _MODULE_MACHINERY = ("__builtins__", "__loader__", "__spec__", "__warningregistry__")
-_rigs: list[ProbedModel] = []
+_models: list[ProbedModel] = []
 
 
 def load(*args: Any) -> None:
-    _rigs.append(ProbedModel(*args))
+    _models.append(ProbedModel(*args))
 
 
 def call(method: str, *args: Any) -> Any:
-    return tree_map_only(Tensor, _bits, getattr(_rigs[-1], method)(*args))
+    return tree_map_only(Tensor, _bits, getattr(_models[-1], method)(*args))
 
 
 def _bits(tensor: Tensor) -> np.ndarray:

@@ -60,6 +60,8 @@ def _claims(info: RunInfo, standings: Standings, best: NodeSummary, baseline: No
             f"Confirmation on {len(look.seeds)} fresh seeds and the {look.split} split "
             f"(look {look.number}; {look.confidence:.1%} intervals):"
         )
+        if look.outdone:
+            lines.append(f"Of the starting nodes, node {baseline.id} did best on these seeds, so it is the baseline.")
         for comparison in look.comparisons:
             lines += sentences(comparison, against)
         for id, difference in look.rematches.items():

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice, product
+from statistics import mean
 
 from ..benchmarks import Finding, TaskError
 from ..knowledge import Comparison, Confirmation, Ledger
@@ -33,6 +34,9 @@ class Confirmer:
     one, the best node so far is measured on its seeds too. A failure counts only if the task's own start gets
     through that seed.
 
+    A starting node's search score may be overfitted too. So before a gain is claimed, the other starting nodes are
+    measured on the same seeds, and the one that does best there is the baseline from then on.
+
     A gain must exceed a millionth of the metric. It is `untested` if the seeds agree to 1 part in 10,000.
     An ablated part helps measurably if its whole interval lies further from zero than 5% of the gain.
     """
@@ -49,17 +53,40 @@ class Confirmer:
         self._ledger.save_look(look)  # it counts from now on, even if the run is killed
         self._progress.note(f"Confirming node {', '.join(map(str, look.leaders))} against node {look.baseline}.")
         subjects = [(id, "") for id in (look.baseline, *look.leaders)] + [*product(look.leaders, self._task.ablations)]
-        results = await asyncio.gather(*(self._measure(look, *subject) for subject in subjects))
-        measured = dict(zip(subjects, results, strict=True))
+        measured = await self._measure_all(look, subjects)
+        rivals = self._rivals(look, measured)
+        measured |= await self._measure_all(look, [(id, "") for id in rivals if id != look.baseline])
         if fault := await self._fault_of_the_task(look, {id: own for (id, part), own in measured.items() if not part}):
             self._ledger.store.forget_trials(look.split, look.seeds, only_failures=True)  # they say nothing of a node
             look.problem = f"The task's own starting node could not be measured on fresh seeds: {fault}"
         else:
-            judged = [look.baseline] if measured[look.baseline, ""].fault else look.leaders
+            losers = self._choose_baseline(look, {id: measured[id, ""] for id in rivals}) if rivals else []
+            judged = [look.baseline] if measured[look.baseline, ""].fault else dict.fromkeys([*look.leaders, *losers])
             look.problem, look.comparisons = "", [self._judge(look, id, measured) for id in judged]
         self._ledger.save_look(look)
         await self._rematch()
         return not fault
+
+    def _rivals(self, look: Confirmation, measured: Mapping[tuple[int, str], _Measured]) -> list[int]:
+        """The starting nodes to choose the baseline from. They are worth their cost only if a leader shows a gain."""
+        starts, baseline = self._ledger.standings.possible_baselines(), measured[look.baseline, ""]
+        if len(starts) < 2 or baseline.fault:
+            return []
+        verdicts = {
+            compare(id, own.metrics, baseline.metrics, look.confidence, self._ledger.info.rules).verdict
+            for id in look.leaders
+            if not (own := measured[id, ""]).fault
+        }
+        return [entry.id for entry in starts] if verdicts & {"improvement", "untested"} else []
+
+    def _choose_baseline(self, look: Confirmation, starts: Mapping[int, _Measured]) -> list[int]:
+        """Returns the starting nodes that need a verdict: those that failed, or are ahead of it in the search."""
+        standings = self._ledger.standings
+        losses = {id: standings.rules.loss(mean(own.metrics)) for id, own in starts.items() if not own.fault}
+        look.baseline = min(losses, key=losses.__getitem__)
+        look.outdone = [id for id in losses if id != look.baseline]
+        order = {id: standings.order(standings.entries[id]) for id in starts}
+        return [id for id, own in starts.items() if own.fault or order[id] < order[look.baseline]]
 
     async def _rematch(self) -> None:
         """Seeds may differ in scale. So the best node so far is measured on those of a later look that found a gain."""
@@ -91,7 +118,7 @@ class Confirmer:
         level, rules = look.confidence, ledger.info.rules
         comparison = compare(id, own.metrics, baseline, level, rules)
         judge = partial(judge_ablation, own=own.metrics, baseline=baseline, level=level, rules=rules)
-        for name, ablation in self._task.ablations.items():
+        for name, ablation in self._task.ablations.items() if id in look.leaders else ():
             comparison.ablations.append(judge(name, ablation.description, ablated=measured[id, name].metrics))
         return comparison
 
@@ -108,6 +135,12 @@ class Confirmer:
                 self._progress.note(str(error))
                 return fault
         return ""
+
+    async def _measure_all(
+        self, look: Confirmation, subjects: Sequence[tuple[int, str]]
+    ) -> dict[tuple[int, str], _Measured]:
+        results = await asyncio.gather(*(self._measure(look, *subject) for subject in subjects))
+        return dict(zip(subjects, results, strict=True))
 
     async def _measure(self, look: Confirmation, id: int, ablation: str) -> _Measured:
         node, measured = self._ledger.node(id), _Measured()

@@ -49,7 +49,7 @@ def leaders(standings: Standings, top: int, without: Container[int] = ()) -> lis
 def _overrated(standings: Standings) -> set[int]:
     """The leaders whose search scores confirmation did not bear out, beside a best node whose gain it did.
 
-    A new run takes its baseline by search score. With one of these, it could confirm a step back as an improvement.
+    A new run would breed from them, and hand one over as its best if it found no gain.
     """
     best, results = standings.best(), standings.comparisons()
     if not best or not any(item.verdict == "improvement" for item in results.values()):

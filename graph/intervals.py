@@ -8,7 +8,7 @@ from statistics import fmean, mean, stdev
 from ..knowledge import AblationResult, Comparison, Difference, Rules
 
 FALSE_CLAIMS = 0.05  # the chance that a run ever confirms an improvement that is none
-_ROUNDING = 1e-6  # of the metric. A steady error in a float32's last digit would pass a t test
+ROUNDING = 1e-6  # of the metric. A steady error in a float32's last digit would pass a t test
 _SMALLEST_GAIN = 1e-14  # an error of this size in place of 0 is rounding too
 _JITTER = 1e-4  # of the metric. A score that moves less, as with a small charge for time, is not moved by its seed
 _NEGLIGIBLE_SHARE = 0.05  # of the whole gain, for what one part contributes
@@ -33,7 +33,7 @@ def paired(own: Sequence[float], other: Sequence[float], level: float, rules: Ru
     differences = [mine / unit - theirs / unit for mine, theirs in zip(own, other, strict=True)]
     centre, count = fmean(differences), len(differences)
     half_width = float(stdtrit(count - 1, (1 + level) / 2)) * stdev(differences) / math.sqrt(count)
-    rounding = _ROUNDING * fmean(abs(score / unit) for score in other)
+    rounding = ROUNDING * fmean(abs(score / unit) for score in other)
     gain, needed = -rules.loss(centre), half_width + max(rounding, margin / unit)
     if gain < -needed:
         verdict = "worse"

@@ -197,5 +197,6 @@ class Confirmation(BaseModel):
     split: Split
     confidence: float  # of each interval
     comparisons: list[Comparison] = []  # empty until every training is done
+    outdone: list[int] = []  # the other starting nodes that were measured on these seeds, and did no better
     rematches: dict[int, float] = {}  # the difference, on these seeds, of nodes that gained in an earlier look
     problem: str = ""  # why the baseline could not be measured. The look then stays open

@@ -125,8 +125,16 @@ class Standings:
 
     def best_start(self) -> NodeSummary | None:
         """The baseline of confirmation."""
-        starts = [entry for entry in self.starts() if entry.sound and entry.id not in self._failing]
-        return min(starts, key=self.order, default=None)
+        return next(iter(self.possible_baselines()), None)
+
+    def possible_baselines(self) -> list[NodeSummary]:
+        """The sound starting nodes that none of the others has outdone on fresh seeds, best metric first."""
+        starts = {entry.id: entry for entry in self.starts() if entry.sound and entry.id not in self._failing}
+        outdone = set[int]()
+        for look in self.looks:
+            if look.outdone and look.baseline in starts:
+                outdone = (outdone - {look.baseline}) | set(look.outdone)
+        return sorted((entry for id, entry in starts.items() if id not in outdone), key=self.order)
 
     def best(self) -> NodeSummary | None:
         """The one program to take away: the largest confirmed improvement, or else the first contender."""

@@ -6,12 +6,12 @@ import shlex
 from ...agents.plugins import IN_MEMORY
 from ...benchmarks import built_in_name
 from ...graph import Run
+from ...graph.intervals import ROUNDING
 from ...knowledge import NodeSummary, Standings
 from .stage import resume_command, stage
 from .tables import metric_digits, number
 
 _FEWEST_NODES = 12  # that a longer search is advised to have
-_ROUNDING = 1e-12  # of the metric
 _ON_FRESH_SEEDS = {
     "improvement": "The gain held on fresh seeds, so it is confirmed.",
     "indistinguishable": "On fresh seeds the two could not be told apart, so the lead may be luck.",
@@ -41,9 +41,11 @@ def result(run: Run) -> str:
 
     if baseline is None:
         return f"The best program is {named(best)}. No starting program is left to compare it with."
-    if math.isclose(standings.order(best), standings.order(baseline), rel_tol=_ROUNDING):
-        return f"No program was shown to beat the best starting program, {named(baseline)}."
     comparison = run.comparisons.get(best.id)
+    has_gained = comparison and comparison.verdict in ("improvement", "untested")
+    is_level = math.isclose(standings.order(best), standings.order(baseline), rel_tol=ROUNDING)
+    if not has_gained and (is_level or best.is_start):
+        return f"No program was shown to beat the best starting program, {named(baseline)}."
     evidence = _ON_FRESH_SEEDS[comparison.verdict] if comparison else "That is not confirmed, and may be luck."
     is_in_doubt = info.trust != "sealed" or best.descended_from_revoked or (info.check and info.check.warnings())
     caution = " Read the cautions above before you rely on it." if is_in_doubt else ""

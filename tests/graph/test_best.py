@@ -126,6 +126,46 @@ def test_a_new_run_confirms_no_step_back_from_the_best_of_the_old_one(tmp_path, 
     assert second.best.code_content == code(3)
 
 
+def with_two_starts(folder, value, given_by):
+    """The second start leads the search, and has memorised the validation data. The one proposal is ahead of both."""
+
+    def on_fresh_seeds(candidate):
+        return {2: 20, 1: value}.get(value_of(candidate), 10)
+
+    (file := folder / "memoriser.py").write_text(code(2))
+    task = noisy_task(on_fresh_seeds, starts=[code(10), code(2)] if given_by == "task" else [code(10)])
+    with proposing([1, 1]) as server:
+        return search(folder / "run", server, task, nodes=1, start=[file] if given_by == "user" else []).run()
+
+
+@pytest.mark.parametrize("given_by", ["user", "task"])
+@pytest.mark.parametrize(("value", "verdict", "best"), [(15, "worse", 0), (5, "improvement", 2)])
+def test_a_gain_is_over_the_start_that_does_best_on_fresh_seeds(tmp_path, given_by, value, verdict, best):
+    run = with_two_starts(tmp_path, value, given_by)
+    assert {id: item.verdict for id, item in run.comparisons.items()} == {1: "worse", 2: verdict}
+    assert run.comparisons[2].difference == pytest.approx(value - 10, abs=0.05)
+    assert (run.confirmation.baseline, run.standings.best_start().id) == (0, 0)
+    assert "node 0 did best on these seeds, so it is the baseline" in " ".join(run.conclusion)
+    assert_best(run, best)
+
+
+def test_the_other_starts_cost_nothing_where_no_gain_is_claimed(tmp_path):
+    run = with_two_starts(tmp_path, 30, "user")
+    assert (run.comparisons[2].verdict, run.store.trials(0, "test")) == ("worse", {})
+
+
+def test_a_start_that_was_outdone_is_the_baseline_again_once_the_other_is_revoked(tmp_path):
+    files = [tmp_path / f"{value}.py" for value in (2, 3)]
+    for file in files:
+        file.write_text(code(file.stem))
+    task = noisy_task(lambda candidate: {2: 8, 3: 6}.get(value_of(candidate), value_of(candidate)))
+    with proposing([1] * 3) as server:
+        run = search(tmp_path / "run", server, task, nodes=1, start=files).run()
+    assert run.standings.best_start().id == 2
+    run.revoke(2, "It cheats.")
+    assert (run.standings.best_start().id, run.comparisons) == (1, {})
+
+
 def test_an_error_at_the_level_of_rounding_is_no_worse_than_none():
     errors = [5.6e-17 * (1 + seed / 9) for seed in range(6)]
     assert compare(0, [0.0] * 6, errors, 0.95, Rules(direction="min")).verdict == "indistinguishable"

@@ -177,11 +177,10 @@ def _model_flags(settings: Mapping[str, Any]) -> str:
     model = model.get("name") if isinstance(model, dict) else model
     url = settings.get("llm.api_base")
     is_plain = isinstance(url, str) and re.fullmatch(r"https?://[\w.:/-]+", url)  # with no key in it
-    return (
-        shlex.join(["--model", model, *(["--base-url", str(url)] if is_plain else [])])
-        if isinstance(model, str)
-        else ""
-    )
+    if not isinstance(model, str):
+        return ""
+    flags = shlex.join(["--model", model, *(["--base-url", str(url)] if is_plain else [])])
+    return flags + ", and --api-key-env with the variable that holds that server's key" * bool(is_plain)
 
 
 def _grouped(left: Mapping[str, Any], settings: Mapping[str, Any]) -> list[str]:

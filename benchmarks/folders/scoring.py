@@ -38,7 +38,7 @@ class Verdict:
     rejection: str = ""  # why the evaluator itself refused the program, or what it raised
     traceback: str = ""  # of the evaluator, so for its owner's eyes only
     crashes: list[tuple[str, str]] = field(default_factory=list)  # the program's errors: message and traceback
-    objects: list[str] = field(default_factory=list)  # where the program gave an object in place of data
+    objects: list[str] = field(default_factory=list)  # where a starting program gave objects, and where arrays
     imported: bool = False
     answered: bool = False  # whether a sealed program gave any data, or used an object of the evaluator
     works_in_place: bool = False  # whether a sealed starting program changed its copy of the evaluator's data

@@ -16,6 +16,7 @@ from ...sandbox import CandidateError, Sandbox
 from ..candidate import Candidate
 from ..inputs import InputError
 from ..secret import secret_file
+from .guest import places
 from .needs import advice
 from .scoring import SCORE, Evaluation, Habits, NotSealable, Verdict
 
@@ -179,6 +180,8 @@ class Settling:
             trial.obstacle = f"it fails under seal ({_first_line(problem)})"
         elif verdict.foreign_class:
             trial.obstacle = f"the evaluator relies on the {verdict.foreign_class} that it gives, which could be a fake"
+        elif route := places.shared_with_an_array(verdict.objects):
+            trial.obstacle = f"{route.lstrip('.')} gives both arrays and objects, so an object could pose as an array"
         elif not verdict.answered:
             trial.obstacle = "it returns nothing, so it may have to change its arguments, which would cross as copies"
         return trial
@@ -186,9 +189,8 @@ class Settling:
     def _as_trial(self, verdict: Verdict) -> tuple[_Trial, str]:
         features = self._folder.config.features
         errors = [message.partition(":")[0] for message, _ in verdict.crashes]
-        trial = _Trial(
-            verdict.score(features), sorted(verdict.numbers), errors, verdict.objects, verdict.works_in_place
-        )
+        objects = places.of_objects(verdict.objects)
+        trial = _Trial(verdict.score(features), sorted(verdict.numbers), errors, objects, verdict.works_in_place)
         return trial, verdict.complaint(features) or ("" if math.isfinite(trial.score) else "The score is not finite.")
 
 

@@ -93,7 +93,8 @@ def test_openevolve(load):
     assert task.preamble.startswith("Guess the hidden point.")
     assert list(task.notes) == [
         "Not taken from config.yaml: max_iterations, llm, evaluator.parallel_evaluations. "
-        "To use its model, add --model costly-model --base-url https://models.invalid/v1."
+        "To use its model, add --model costly-model --base-url https://models.invalid/v1, "
+        "and --api-key-env with the variable that holds that server's key."
     ]
     outcome = score()
     assert (outcome.metric, outcome.metrics, outcome.feedback) == (0.5, {"runs": 1, "distance": 1}, "hint: Go east.")
@@ -283,6 +284,17 @@ def test_an_object_may_stand_only_where_the_start_has_one(load, reading, start, 
     assert score(honest).metric == 3
     for poser in posers:
         assert "must give plain data" in score(poser).findings[0].message
+
+
+@pytest.mark.parametrize(
+    ("start", "item"),
+    [("np.ones(1) if check else Poser()", ""), ("[np.ones(1), np.ones(1)] if check else [Poser(), 1]", "[0]")],
+)
+def test_a_start_that_gives_arrays_and_objects_in_one_place_is_not_sealed(load, start, item):
+    body = f"guess = load(path).guess\nreturn {{'s': guess(1){item}.size + guess(0){item}.size}}"
+    task, _ = load(evaluating(body, answering(start), above="import shapes") | {"shapes.py": SHAPES})
+    assert task.trust == "contained"
+    assert f"guess(){item} gives both arrays and objects" in task.notes[-1]
 
 
 def test_an_evaluator_that_relies_on_a_librarys_object_is_not_sealed(load):

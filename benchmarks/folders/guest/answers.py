@@ -19,9 +19,9 @@ import numpy as np
 from ....sandbox.guest.messages.copies import EnumMember, NamedItems, Record
 from . import watch
 from .link import Proxy
+from .places import ANY_ITEM, ARRAY
 
 _NUMBERS = {int, float, bool, complex, type(None), np.float64, np.int64}
-_ANY_ITEM = "[*]"
 # In the JSON of an answer, these stand only inside text. Text without them is no more than names and numbers.
 _LIKE_CODE = re.compile(rb"[(;=\\`$|&]|import ")
 _MAYBE_PICKLE = re.compile(rb'"bytes"|\\u')
@@ -53,7 +53,7 @@ class Screen:
         everything = list(self._within(value))
         watch.note_words("texts", (str(item) for item in everything if isinstance(item, str | PurePath)))
         watch.note_words("keys", (key for item in everything for key in _keys(item)))
-        if any(map(self._kind, everything)):
+        if watch.job()["objects"] is None or any(map(self._kind, everything)):
             self._check(value, route)
 
     def _check(self, value: Any, route: str) -> None:
@@ -63,15 +63,17 @@ class Screen:
             value._fields = ()  # it is still a good tuple
         elif kind := self._kind(value):
             expect(route, kind)
+        elif watch.job()["objects"] is None and hasattr(type(value), "shape") and not np.isscalar(value):
+            _note_place(f"{route} {ARRAY}")
         parts = self._parts(value)
         are_alike = self._are_alike([part for step, part in parts if step.startswith("[")], route)
         for step, part in parts:
-            self._check(part, route + (_ANY_ITEM if are_alike and step.startswith("[") else step))
+            self._check(part, route + (ANY_ITEM if are_alike and step.startswith("[") else step))
 
     def _are_alike(self, items: list[Any], route: str) -> bool:
         """Whether the start's items here share one route. Unlike ones, as in `array, solver`, each have their own."""
         if (allowed := watch.job()["objects"]) is not None:
-            return any(place.startswith(route + _ANY_ITEM) for place in allowed)
+            return any(place.startswith(route + ANY_ITEM) for place in allowed)
         kinds = {frozenset(filter(None, map(self._kind, self._within(item)))) for item in items if item is not None}
         return len(kinds) == 1
 

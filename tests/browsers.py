@@ -6,7 +6,6 @@ Playwright drives Chromium. It cannot drive Debian's Firefox, so that is spoken 
 import json
 import shutil
 import subprocess
-import time
 from contextlib import closing, contextmanager
 from itertools import count
 from pathlib import Path
@@ -30,10 +29,7 @@ def installed(*names):
 
 def wait_for(value, wanted=True):
     """Until the function `value` gives what is wanted."""
-    deadline = time.monotonic() + PATIENCE
-    while (found := value()) != wanted and time.monotonic() < deadline:
-        time.sleep(0.05)
-    assert found == wanted, f"{found!r} is not {wanted!r}"
+    eventually(lambda: value() == wanted, explain=lambda: f"{value()!r} is not {wanted!r}.")
 
 
 class Hands:

@@ -15,7 +15,6 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
-import time
 from contextlib import ExitStack, closing, contextmanager, suppress
 from importlib import metadata
 from itertools import count
@@ -25,6 +24,7 @@ import docker
 from filelock import FileLock, Timeout
 from packaging.requirements import Requirement
 from prerequisites import unavailable
+from waiting import eventually
 
 from cliffguard.sandbox.backends.image import BASE_IMAGE
 
@@ -58,12 +58,14 @@ class Engine:
         path = f"{self.programs}/usr/sbin:{self.programs}/usr/bin:{os.environ['PATH']}"
         with (self.scratch / "log").open("w") as log:
             self.process = subprocess.Popen(command, stdout=log, stderr=log, env={"PATH": path}, start_new_session=True)
-        deadline = time.monotonic() + 90
-        while self.process.poll() is None and time.monotonic() < deadline:
-            with suppress(docker.errors.DockerException, OSError), self.client():
-                return
-            time.sleep(0.1)
-        unavailable(f"A Docker engine cannot start here: {(self.scratch / 'log').read_text()[-500:]}")
+        eventually(lambda: self.process.poll() is not None or self._answers(), pause=0.1)
+        if self.process.poll() is not None:
+            unavailable(f"A Docker engine cannot start here: {(self.scratch / 'log').read_text()[-500:]}")
+
+    def _answers(self):
+        with suppress(docker.errors.DockerException, OSError), self.client():
+            return True
+        return False
 
     def stop(self):
         self.process.terminate()

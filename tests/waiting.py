@@ -7,11 +7,11 @@ from contextlib import contextmanager
 PATIENCE = 120
 
 
-def eventually(condition, pause=0.05):
+def eventually(condition, pause=0.05, explain=str):
     """Calls `condition` until its result is true, and returns that."""
     deadline = time.monotonic() + PATIENCE
     while not (result := condition()):
-        assert time.monotonic() < deadline, f"Still waiting after {PATIENCE} s."
+        assert time.monotonic() < deadline, f"Still waiting after {PATIENCE} s. {explain()}"
         time.sleep(pause)
     return result
 

@@ -102,6 +102,7 @@ class Task:
     image: str | None = None
     tools: Sequence[str] = ()  # programs on PATH that candidates need. Common compilers are there unasked
     mounts: Mapping[str, Any] = field(default_factory=dict)  # files or folders to read, by name in the scratch copy
+    caches: Sequence[str] = ()  # the names of mounts that hold no data, and so may change within a run
     gpu: bool | None = None  # whether candidates run on a GPU if there is one. By default, whether it seems to
     timeout: float = 60.0  # seconds for each process
     memory_gb: float = 4.0
@@ -124,6 +125,7 @@ class Task:
             probes=_several(self.probes),
             packages=_several(self.packages),
             tools=_several(self.tools),
+            caches=_several(self.caches),
             notes=_several(self.notes),
             hidden=tuple(_existing("hidden", path) for path in _several(self.hidden)),
             literature=tuple(_existing("literature", path) for path in _several(self.literature)),
@@ -134,6 +136,8 @@ class Task:
         for name, (wanted, accepts) in _RULES.items():
             if not accepts(value := getattr(self, name)):
                 raise InputError(f"The task's `{name}` must be {wanted}, not {value!r:.80}.")
+        if strays := [name for name in self.caches if name not in self.mounts]:
+            raise InputError(f"The task's `caches` name {strays[0]!r:.80}, which is none of its `mounts`.")
         mounts = {name: _existing("mounts", path) for name, path in self.mounts.items()}
         vars(self).update(preamble=cleandoc(self.preamble), mounts=mounts)
         starts = [self._program(start, number) for number, start in enumerate(self.starts, 1)]
@@ -249,6 +253,7 @@ _RULES: dict[str, tuple[str, Callable[[Any], bool]]] = {
     "gpu_memory_gb": ("a number above 0", lambda value: value is None or _is_positive(value)),
     "atoms": ("an Atoms", lambda value: value is None or isinstance(value, Atoms)),
     "packages": ("pip requirements", lambda value: all(map(_is_text, value))),
+    "caches": ("names of mounts", lambda value: all(map(_is_text, value))),
     "tools": ("names of programs", lambda value: all(map(_is_text, value))),
     "mounts": (
         "plain relative names, each with a path",

@@ -15,7 +15,7 @@ from ..benchmarks.loading import built_in_name
 from ..knowledge import Ledger, Rules, RunInfo, Threshold
 from ..knowledge.records import Trust, weakest
 from ..sandbox import Device
-from .mounts import mount_digests
+from .mounts import is_same, mount_digests
 from .rejections import take_back_failures
 from .resources import Resources
 from .run_folder import best_path
@@ -117,6 +117,7 @@ def continue_run(ledger: Ledger, now: RunInfo, resources: Resources) -> bool:
     if then.may_lack_sources:
         sources = {key: value for key, value in sources.items() if key in then.identity or key == "version"}
     edits = [*_differences("", _sources(then), sources), *_other_mounts(then, now)]
+    edits += resources.opened_files.changes(store)
     unscored = bool(edits) and _nothing_was_scored(ledger, resources)
     only_confirm = bool(edits) and _only_confirmation_is_left(ledger, resources)
     differences = list(_differences("", _scoring(then) | _rules(then), _scoring(now) | _rules(now)))
@@ -130,6 +131,7 @@ def continue_run(ledger: Ledger, now: RunInfo, resources: Resources) -> bool:
     if then.device not in (None, now.device) and resources.settings.device is None:
         raise InputError(f"This run was on {then.device}. To go on here all the same, add --device {now.device}.")
     if unscored:
+        store.forget_opened_files(store.opened_files())
         _forget_old_gates(ledger)
     elif then.task_broke:
         take_back_failures(ledger, then.task_worked_at)
@@ -190,7 +192,7 @@ def _other_mounts(then: RunInfo, now: RunInfo) -> list[str]:
     return [
         f"the mount {name!r} was {old.get(name, 'absent')}, and is now {new.get(name, 'absent')}"
         for name in old | new
-        if old.get(name) != new.get(name)
+        if not is_same(old.get(name, "absent"), new.get(name, "absent"))
     ]
 
 

@@ -79,7 +79,7 @@ class Launch:
                 retriever=resources.retriever if compares else None,
                 trial=self.variants.beside if has_tools else None,
             )
-            self.trials = Trials(self.jobs, store)
+            self.trials = Trials(self.jobs, store, resources.opened_files)
             self.review_policy = policy = ReviewPolicy(ledger, self.team, self.strategy, settings.confirm_leaders)
             self.progress.spending.last_reviews = policy.reviews_at_the_end()
             self.selector = Selector(ledger, self.strategy, self.team, policy, self.progress, settings.seed)

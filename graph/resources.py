@@ -15,6 +15,7 @@ from ..benchmarks.secret import user_secret
 from ..knowledge import Store
 from ..sandbox import Device, offered_device, open_sandbox
 from .jobs import Jobs, seeds_of
+from .opened_files import OpenedFiles
 from .scorer_calls import ScorerCalls
 from .settings import Settings
 
@@ -30,6 +31,7 @@ class Resources:
         self.settings = settings
         self.run_secret = run_secret
         self.scorer_calls = ScorerCalls(settings, store)
+        self.opened_files = OpenedFiles(settings)
 
     @cached_property
     def secret(self) -> str:
@@ -48,7 +50,8 @@ class Resources:
             if Path(settings.task).is_absolute() and not Path(settings.task).exists():
                 raise InputError(f"Cannot read {settings.task}: it does not exist. Name the task's file with --task.")
             shaping = settings.preset, settings.data, settings.options, self.offered_device, settings.sandbox
-            return load_task(settings.task, TaskOptions(*shaping, start=next(iter(settings.start), None)))
+            with self.opened_files.loading():
+                return load_task(settings.task, TaskOptions(*shaping, start=next(iter(settings.start), None)))
         if settings.task_object is None:
             raise InputError("This run's task was a Python object. Pass it again as `task`, to Search.resume or Run.")
         if settings.preset or settings.data or settings.options:

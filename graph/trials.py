@@ -9,12 +9,13 @@ from ..benchmarks import Outcome, Split
 from ..knowledge import Node, Store
 from .job_queue import IN_TURN
 from .jobs import Jobs
+from .opened_files import OpenedFiles
 from .scorer_calls import charged_to
 
 
 class Trials:
-    def __init__(self, jobs: Jobs, store: Store) -> None:
-        self._jobs, self._store = jobs, store
+    def __init__(self, jobs: Jobs, store: Store, opened_files: OpenedFiles) -> None:
+        self._jobs, self._store, self._opened_files = jobs, store, opened_files
         # A job runs to its end even if its step was cancelled. Whoever asks for it next waits for that one.
         self._queued: dict[tuple[object, ...], Future[Outcome]] = {}
 
@@ -50,7 +51,9 @@ class Trials:
         """A failure of the task's own program is no verdict. It is not stored, so a resume tries again."""
 
         def measure_and_store() -> Outcome:
-            outcome = measure()
+            with self._opened_files.watching():
+                outcome = measure()
+            self._opened_files.keep(self._store)
             if can_be_at_fault or outcome.metric is not None:
                 self._store.add_trial(subject, split, seed, outcome, ablation)
             return outcome

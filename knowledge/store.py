@@ -3,7 +3,7 @@
 import json
 import sqlite3
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import asdict
 from functools import cached_property
@@ -25,6 +25,7 @@ _SCHEMA = Path(__file__).with_name("schema.sql")
 _SECRET = "secret"  # its key in `texts`. It is kept out of `RunInfo`, which pages and exports show
 _TREE = "tree"  # the key in `texts` of the starting folder's listing: each path with [digest, is executable]
 _TOOL = "tool:"  # how the key in `texts` of what an operator's tool returned starts
+_OPENED = "opened:"  # how that of the digest of a file that the task's code read starts
 _HELD = "(held)"  # the role of a row of `calls` that only holds money: its call is in flight, or its cost unknown
 _FAILED = "json_extract(record, '$.status') != 'scored'"
 _OUTCOME = TypeAdapter(Outcome)
@@ -249,6 +250,21 @@ class Store:
 
     def add_tool_result(self, key: str, text: str) -> None:
         self._write("INSERT OR IGNORE INTO texts VALUES (?, ?)", _TOOL + key, zlib.compress(text.encode()))
+
+    def opened_files(self) -> dict[str, str]:
+        """The digest of each file that the task's code read, by its path."""
+        rows = self._rows("SELECT digest, body FROM texts WHERE digest GLOB ?", f"{_OPENED}*")
+        return {key.removeprefix(_OPENED): zlib.decompress(body).decode() for key, body in rows}
+
+    def add_opened_files(self, digests: Mapping[str, str]) -> None:
+        """A file keeps its first digest."""
+        rows = [(_OPENED + path, zlib.compress(digest.encode())) for path, digest in digests.items()]
+        with self._transaction() as db:
+            db.executemany("INSERT OR IGNORE INTO texts VALUES (?, ?)", rows)
+
+    def forget_opened_files(self, paths: Iterable[str]) -> None:
+        with self._transaction() as db:
+            db.executemany("DELETE FROM texts WHERE digest = ?", [(_OPENED + path,) for path in paths])
 
     def costs(self, by: Literal["role", "node", "model"] = "role", node: int | None = None) -> dict[Any, Cost]:
         totals = "count(*), sum(input_tokens), sum(output_tokens), sum(dollars)"

@@ -115,6 +115,7 @@ def _draft(folder: TaskFolder, options: Mapping[str, Any], mounts: Mapping[str, 
         thread_safe=True,
         helpers=[guest],
         mounts=mounts,
+        caches=list(mounts),
         hidden=[path for path in (folder.path, folder.data) if path],
         timeout=config.timeout * (len(STAGES) if config.thresholds and STAGES[0].encode() in sources else 1),
         identity={

@@ -1,5 +1,6 @@
 """A run goes on only with the mounted data that it began with."""
 
+import os
 import shutil
 from dataclasses import replace
 from random import Random
@@ -8,13 +9,11 @@ import pytest
 from toy import TASK, search
 
 from cliffguard.benchmarks import InputError, load_task
-from cliffguard.benchmarks.folders.cargo import CARGO_HOME
-from cliffguard.benchmarks.folders.go import GO_CACHE
 from cliffguard.graph import Run, Search, mounts
 
 
-def mounting(path, name="data"):
-    return replace(load_task(TASK), score=lambda _: 0, probes=[], mounts={name: path})
+def mounting(path):
+    return replace(load_task(TASK), score=lambda _: 0, probes=[], mounts={"data": path})
 
 
 @pytest.fixture
@@ -55,27 +54,35 @@ def test_every_byte_counts_within_the_limit(tmp_path):
             assert mounts.digest(file) != before
 
 
-def test_huge_data_is_sampled_and_a_small_file_beside_it_is_read_whole(data, monkeypatch):
-    monkeypatch.setattr(mounts, "MOST_BYTES_READ", 2**20)
-    digests = set()
-    with (data / "tokens").open("wb", buffering=0) as tokens:
-        tokens.truncate(2**40)  # a sparse terabyte, which no test could read
-        for labels, last in [("0", b"0"), ("1", b"0"), ("1", b"1")]:
-            (data / "labels").write_text("0" * 123_456 + labels + "0" * 100_000)
-            tokens.seek(2**40 - 1)
-            tokens.write(last)
-            digests.add(mounts.digest(data))
-    (data / "tokens").unlink()
-    assert len(digests) == 3
+@pytest.mark.parametrize("limit", [{"MOST_BYTES_READ": 2**15}, {"MOST_FILES_READ": 1}])
+def test_every_byte_of_large_data_counts_and_it_is_read_once(data, monkeypatch, caplog, limit):
+    monkeypatch.setattr(mounts, *limit.popitem())
+    (data / "labels").write_text("0")
+    digests = []
+    for place in Random(0).sample(range(2**20), 5):
+        (data / "tokens").write_bytes(bytes(place) + b"x" + bytes(2**20 - place - 1))
+        os.utime(data / "tokens", (place, place))
+        digests += [mounts.digest(data), mounts.digest(data)]
+    assert len(set(digests)) == caplog.text.count("once, to notice") == 5
+    assert mounts.digest(shutil.copytree(data, data.with_name("copy"), copy_function=shutil.copyfile)) == digests[-1]
+
+
+def test_a_run_that_holds_only_a_samples_digest_goes_on(tmp_path, data, monkeypatch):
+    monkeypatch.setattr(mounts, "MOST_BYTES_READ", 2)
+    run = search(tmp_path / "run", task=mounting(data), nodes=0, check=False).run()
+    whole = run.info.mounts
+    run.store.update_info(mounts={"data": "4 bytes with the digest 1b7a2de5ab4c5441"})
+    assert Search.resume(run.folder, task=mounting(data)).run().info.mounts == whole
 
 
 def test_the_digest_is_the_one_that_runs_have_stored(data):
     assert mounts.digest(data) == "4 bytes with the digest 1b7a2de5ab4c5441"
 
 
-@pytest.mark.parametrize("name", [f"{CARGO_HOME}/registry", GO_CACHE])
-def test_a_compilers_cache_is_no_data(data, name):
-    assert mounts.mount_digests(mounting(data, name)) == {}
+def test_a_cache_is_no_data(data):
+    assert mounts.mount_digests(replace(mounting(data), caches="data")) == {}
+    with pytest.raises(InputError, match="`caches` name 'date', which is none of its `mounts`"):
+        replace(mounting(data), caches="date")
 
 
 @pytest.mark.parametrize(("folder", "is_data"), [(".cache/tokens", True), (".cache/huggingface/download", False)])

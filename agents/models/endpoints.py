@@ -31,7 +31,7 @@ class Endpoint:
         self.prices = Prices(label, settings, address)
         if capped and self.prices.at_most(1, 1) is None:
             raise InputError(
-                f"--max-cost needs the price of {label!r}, which is not known. If all of your models are free, as local "
+                f"--max-cost needs the price of {label!r}, which is not known. If all your models are free, as local "
                 "ones are, leave out --max-cost. Otherwise, set input_price and output_price (dollars a million "
                 f"tokens; 0 for a local model) {in_table(label)}."
             )

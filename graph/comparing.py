@@ -114,7 +114,7 @@ def _entrants(places: list[Path], runs: list[Path], task: Task, top: int) -> tup
             conditions.require_same_task(ledger := Ledger(store), task)
             standings = ledger.standings
             levels.append(ledger.info.trust)
-            starts = [e.id for e in standings.starts() if e.is_tasks_own or e is standings.best_start()]
+            starts = [e.id for e in standings.starts() if e.is_tasks_own or e.sound]
             starts = [id for id in starts if place == runs[0] and standings.entries[id].status != "revoked"]
             for id in dict.fromkeys([*starts, *inheritance.leaders(standings, top)]):
                 program = inheritance.program_for(task.layout, ledger.node(id))

@@ -54,6 +54,7 @@ class Confirmer:
         self._progress.note(f"Confirming node {', '.join(map(str, look.leaders))} against node {look.baseline}.")
         subjects = [(id, "") for id in (look.baseline, *look.leaders)] + [*product(look.leaders, self._task.ablations)]
         measured = await self._measure_all(look, subjects)
+        look.starts = [entry.id for entry in self._ledger.standings.starts() if entry.sound]
         rivals = self._rivals(look, measured)
         measured |= await self._measure_all(look, [(id, "") for id in rivals if id != look.baseline])
         if fault := await self._fault_of_the_task(look, {id: own for (id, part), own in measured.items() if not part}):
@@ -69,15 +70,15 @@ class Confirmer:
 
     def _rivals(self, look: Confirmation, measured: Mapping[tuple[int, str], _Measured]) -> list[int]:
         """The starting nodes to choose the baseline from. They are worth their cost only if a leader shows a gain."""
-        starts, baseline = self._ledger.standings.possible_baselines(), measured[look.baseline, ""]
-        if len(starts) < 2 or baseline.fault:
+        others = [entry.id for entry in self._ledger.standings.possible_baselines() if entry.id != look.baseline]
+        if not others or (baseline := measured[look.baseline, ""]).fault:
             return []
-        verdicts = {
-            compare(id, own.metrics, baseline.metrics, look.confidence, self._ledger.info.rules).verdict
+        has_gain = any(
+            compare(id, own.metrics, baseline.metrics, look.confidence, self._ledger.info.rules).is_gain
             for id in look.leaders
             if not (own := measured[id, ""]).fault
-        }
-        return [entry.id for entry in starts] if verdicts & {"improvement", "untested"} else []
+        )
+        return [look.baseline, *others] if has_gain else []
 
     def _choose_baseline(self, look: Confirmation, starts: Mapping[int, _Measured]) -> list[int]:
         """Returns the starting nodes that need a verdict: those that failed, or are ahead of it in the search."""
@@ -124,10 +125,9 @@ class Confirmer:
 
     async def _fault_of_the_task(self, look: Confirmation, measured: Mapping[int, _Measured]) -> str:
         """A node's failure counts only if the task's own program still gets through the same seed."""
-        if fault := next((own.fault for own in measured.values() if own.task_broke), ""):
-            return fault
-        if measured[look.baseline].fault and self._ledger.standings.entries[look.baseline].is_tasks_own:
-            return measured[look.baseline].fault
+        for id, own in measured.items():
+            if own.fault and (own.task_broke or self._ledger.standings.entries[id].is_tasks_own):
+                return own.fault
         for seed, fault in {own.seed: own.fault for own in measured.values() if own.fault}.items():
             try:
                 await self._jobs.queue.run(self._jobs.control, seed, look.split)

@@ -166,6 +166,10 @@ class Difference(BaseModel):
     low: float | None = None
     high: float | None = None
 
+    @property
+    def is_gain(self) -> bool:
+        return self.verdict in ("improvement", "untested")
+
 
 class AblationResult(BaseModel):
     """Whether a leader's gain needs the part that an ablation takes away."""
@@ -197,6 +201,7 @@ class Confirmation(BaseModel):
     split: Split
     confidence: float  # of each interval
     comparisons: list[Comparison] = []  # empty until every training is done
+    starts: list[int] | None = None  # those that were sound. A gain says nothing about one that became so later
     outdone: list[int] = []  # the other starting nodes that were measured on these seeds, and did no better
     rematches: dict[int, float] = {}  # the difference, on these seeds, of nodes that gained in an earlier look
     problem: str = ""  # why the baseline could not be measured. The look then stays open

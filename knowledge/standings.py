@@ -151,7 +151,7 @@ class Standings:
         if not any(item.verdict == "improvement" for item in results.values()):
             return None, []
         # A perfect program scores the same on every seed, and must not lose to one that is half right.
-        gainers = {id for id, item in results.items() if item.verdict in ("improvement", "untested")}
+        gainers = {id for id, item in results.items() if item.is_gain}
         for look in self.confirmations():
             gains = {item.node: item.difference or 0 for item in look.comparisons if item.node in gainers}
             if holder in look.rematches:
@@ -185,9 +185,12 @@ class Standings:
     def confirmations(self) -> list[Confirmation]:
         """The looks that still say something: each with its comparisons of sound nodes with today's baseline."""
         baseline, looks = self.best_start(), []
+        starts = {entry.id for entry in self.starts() if entry.sound}
         for look in self.looks:
             applies = baseline is not None and look.baseline == baseline.id
             sound = [item for item in look.comparisons if self.entries[item.node].sound and not item.revoked]
+            if look.starts is not None and not starts.issubset(look.starts):
+                sound = [item for item in sound if not item.is_gain]
             if kept := [item for item in sound if applies or item.verdict == "failed"]:
                 looks.append(look.model_copy(update={"comparisons": kept}))
         return looks

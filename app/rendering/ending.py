@@ -42,9 +42,8 @@ def result(run: Run) -> str:
     if baseline is None:
         return f"The best program is {named(best)}. No starting program is left to compare it with."
     comparison = run.comparisons.get(best.id)
-    has_gained = comparison and comparison.verdict in ("improvement", "untested")
-    is_level = math.isclose(standings.order(best), standings.order(baseline), rel_tol=ROUNDING)
-    if not has_gained and (is_level or best.is_start):
+    has_gained = comparison and comparison.is_gain
+    if not has_gained and math.isclose(standings.order(best), standings.order(baseline), rel_tol=ROUNDING):
         return f"No program was shown to beat the best starting program, {named(baseline)}."
     evidence = _ON_FRESH_SEEDS[comparison.verdict] if comparison else "That is not confirmed, and may be luck."
     is_in_doubt = info.trust != "sealed" or best.descended_from_revoked or (info.check and info.check.warnings())

@@ -14,6 +14,7 @@ from waiting import eventually, started
 from cliffguard.app.commands.exporting import report, table
 from cliffguard.benchmarks import Invalid, load_task
 from cliffguard.graph import Run, Search
+from cliffguard.graph import compare as side_by_side
 from cliffguard.graph.intervals import compare
 from cliffguard.knowledge import Rules
 from cliffguard.sandbox import CandidateError
@@ -126,16 +127,21 @@ def test_a_new_run_confirms_no_step_back_from_the_best_of_the_old_one(tmp_path, 
     assert second.best.code_content == code(3)
 
 
+def saved(folder, *values):
+    for value in values:
+        (folder / f"{value}.py").write_text(code(value))
+    return [folder / f"{value}.py" for value in values]
+
+
 def with_two_starts(folder, value, given_by):
     """The second start leads the search, and has memorised the validation data. The one proposal is ahead of both."""
 
     def on_fresh_seeds(candidate):
         return {2: 20, 1: value}.get(value_of(candidate), 10)
 
-    (file := folder / "memoriser.py").write_text(code(2))
     task = noisy_task(on_fresh_seeds, starts=[code(10), code(2)] if given_by == "task" else [code(10)])
     with proposing([1, 1]) as server:
-        return search(folder / "run", server, task, nodes=1, start=[file] if given_by == "user" else []).run()
+        return search(folder / "run", server, task, nodes=1, start=saved(folder, 2) if given_by == "user" else []).run()
 
 
 @pytest.mark.parametrize("given_by", ["user", "task"])
@@ -155,15 +161,45 @@ def test_the_other_starts_cost_nothing_where_no_gain_is_claimed(tmp_path):
 
 
 def test_a_start_that_was_outdone_is_the_baseline_again_once_the_other_is_revoked(tmp_path):
-    files = [tmp_path / f"{value}.py" for value in (2, 3)]
-    for file in files:
-        file.write_text(code(file.stem))
+    files = saved(tmp_path, 2, 3)
     task = noisy_task(lambda candidate: {2: 8, 3: 6}.get(value_of(candidate), value_of(candidate)))
     with proposing([1] * 3) as server:
         run = search(tmp_path / "run", server, task, nodes=1, start=files).run()
     assert run.standings.best_start().id == 2
     run.revoke(2, "It cheats.")
     assert (run.standings.best_start().id, run.comparisons) == (1, {})
+
+
+@pytest.mark.parametrize("is_the_tasks", [True, False])
+def test_another_start_that_fails_on_fresh_seeds_is_blamed_only_if_it_is_the_users(tmp_path, is_the_tasks):
+    starts, given = ([code(10), code(11)], []) if is_the_tasks else ([code(10)], saved(tmp_path, 11))
+    task = noisy_task(lambda candidate: crash() if value_of(candidate) == 11 else value_of(candidate), starts=starts)
+    with proposing([5] * 2) as server:
+        run = search(tmp_path / "run", server, task, nodes=1, start=given).run()
+    verdicts = {id: item.verdict for id, item in run.comparisons.items()}
+    assert verdicts == ({} if is_the_tasks else {1: "failed", 2: "improvement"})
+    assert bool(run.standings.looks[-1].problem) == is_the_tasks
+
+
+def test_a_gain_must_also_hold_against_a_start_that_is_approved_later(tmp_path):
+    task = noisy_task(lambda c: {11: 2}.get(value_of(c), value_of(c)), implausible=lambda metric, _: metric > 10.5)
+    with proposing([5] * 2) as server:
+        run = search(tmp_path / "run", server, task, nodes=1, start=saved(tmp_path, 11)).run()
+        assert run.comparisons[2].verdict == "improvement"
+        run.approve(1)
+        assert run.comparisons == {}
+        run = Search.resume(run.folder, task=task).run()
+    assert run.comparisons[2].verdict == "worse"
+    assert_best(run, 1)
+
+
+def test_a_comparison_takes_its_baseline_from_all_sound_starts(tmp_path):
+    files = saved(tmp_path, 2, 3)
+    task = noisy_task(lambda candidate: {2: 20, 1: 15, 3: 5}.get(value_of(candidate), 30))
+    with proposing([1] * 3) as server:
+        run = search(tmp_path / "run", server, task, nodes=1, start=files, confirm_leaders=0).run()
+    found = side_by_side(run.folder, task=task, seeds=3, top=1, sandbox="local", slots=1)
+    assert [(entrant.node, entrant.verdict) for entrant in found.entrants[:2]] == [(2, "baseline"), (3, "worse")]
 
 
 def test_an_error_at_the_level_of_rounding_is_no_worse_than_none():

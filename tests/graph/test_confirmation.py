@@ -51,7 +51,7 @@ def test_a_gain_is_confirmed_on_fresh_seeds_and_each_look_counts(tmp_path):
     assert Search.resume(tmp_path, **again).run().confirmation == first
     for id in first.leaders:
         run.revoke(id, "A second look is wanted.")
-    assert run.confirmation is None
+    assert run.comparisons.keys().isdisjoint(first.leaders)
     second = Search.resume(tmp_path, nodes=30, **again).run().confirmation
     assert second.number == 2
     assert not set(second.seeds) & set(first.seeds)

@@ -4,7 +4,7 @@ import math
 import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from numbers import Real
@@ -56,10 +56,18 @@ class Evaluator:
     """
 
     def __init__(
-        self, task: Task, sandbox: Sandbox, secret: str | None = None, asks: Callable[[str], Ask] | None = None
+        self,
+        task: Task,
+        sandbox: Sandbox,
+        secret: str | None = None,
+        asks: Callable[[str], Ask] | None = None,
+        watching: Callable[[], AbstractContextManager[None]] = nullcontext,
     ) -> None:
-        """`secret` keys `candidate.rng`, and is the user's unless given. `asks(job)` serves a job's `candidate.ask`."""
-        self._asks = asks
+        """`secret` keys `candidate.rng`, and is the user's unless given. `asks(job)` serves a job's `candidate.ask`.
+
+        The task's own code runs inside `watching()`.
+        """
+        self._asks, self._watching = asks, watching
         self.task = task
         self.sandbox = sandbox
         self.secret = secret
@@ -164,6 +172,7 @@ class Evaluator:
             self.sandbox.slot() as slot,
             closing(self._new_candidate(slot, program, seed, split, translation, ask)) as candidate,
             nullcontext() if task.thread_safe else turn(),
+            self._watching(),
         ):
             try:
                 yield candidate

@@ -96,7 +96,7 @@ class Resources:
             refuse_mounted(task, settings.out, "the run folder")
         device = self.offered_device if settings.device or task.gpu else "cpu"
         sandbox = open_sandbox(settings.sandbox, environment(task), slots=settings.slots, device=device)
-        return Evaluator(task, sandbox, self.secret, self.scorer_calls.for_job)
+        return Evaluator(task, sandbox, self.secret, self.scorer_calls.for_job, self.opened_files.watching)
 
     @cached_property
     def jobs(self) -> Jobs:

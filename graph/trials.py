@@ -51,8 +51,7 @@ class Trials:
         """A failure of the task's own program is no verdict. It is not stored, so a resume tries again."""
 
         def measure_and_store() -> Outcome:
-            with self._opened_files.watching():
-                outcome = measure()
+            outcome = measure()
             self._opened_files.keep(self._store)
             if can_be_at_fault or outcome.metric is not None:
                 self._store.add_trial(subject, split, seed, outcome, ablation)

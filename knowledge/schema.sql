@@ -30,7 +30,7 @@ CREATE TABLE calls (
 CREATE INDEX calls_by_node ON calls (node);
 -- Files, prompts, replies and translations, compressed with zlib. The start that all prompts share is kept once.
 -- The row whose digest is "secret" holds the run's secret, and "tree" lists the starting folder's files, if there is one.
--- "opened:PATH" holds the digest of a file that the task's code read.
+-- "opened:RELATIVE ABSOLUTE", with both paths quoted as in a URL, holds the digest of a file that the task's code read.
 CREATE TABLE texts (digest TEXT PRIMARY KEY, body BLOB NOT NULL);
 -- A Decision, such as an approval or a revocation, and a Confirmation.
 CREATE TABLE decisions (id INTEGER PRIMARY KEY, record TEXT NOT NULL);

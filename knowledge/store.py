@@ -252,7 +252,7 @@ class Store:
         self._write("INSERT OR IGNORE INTO texts VALUES (?, ?)", _TOOL + key, zlib.compress(text.encode()))
 
     def opened_files(self) -> dict[str, str]:
-        """The digest of each file that the task's code read, by its path."""
+        """The digest of each file that the task's code read, by a key that says where it lay."""
         rows = self._rows("SELECT digest, body FROM texts WHERE digest GLOB ?", f"{_OPENED}*")
         return {key.removeprefix(_OPENED): zlib.decompress(body).decode() for key, body in rows}
 

@@ -1,4 +1,4 @@
-"""A task, with its roles, in which every kind of accident can happen. `world.json` beside it says which do today.
+"""A task, with its roles, in which every kind of accident can happen. `.world.json` beside it says which do today.
 
 A program is `number = N`, and all that befalls it follows from N.
 """
@@ -20,7 +20,7 @@ jobs = count(1)
 
 
 def world():
-    return json.loads(Path(__file__).with_name("world.json").read_text())
+    return json.loads(Path(__file__).with_name(".world.json").read_text())
 
 
 def number(code):

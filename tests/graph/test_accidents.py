@@ -241,7 +241,7 @@ def test_a_task_that_breaks_midway_blames_no_node(tmp_path):
 
 @pytest.mark.parametrize(("workers", "nodes"), [(1, 5), (4, 9), (1, 1)])
 def test_a_task_whose_break_looks_like_faults_of_the_nodes_blames_none(tmp_path, workers, nodes):
-    (data := tmp_path / "data").write_text("whole")
+    (data := tmp_path / ".data").write_text("whole")  # hidden, or the resume would refuse its change
 
     def score(candidate):
         if candidate.seed == 1 and not data.read_text():

@@ -68,7 +68,7 @@ def largest_gain(looks, gains, metrics):
 class History:
     def __init__(self, folder, seed):
         self.rng, self.folder, self.nodes = random.Random(seed), folder / "run", 6
-        self.world, self.world_file = {"seed": seed, "banned": [], "fault": "", "kill_at": 0}, folder / "world.json"
+        self.world, self.world_file = {"seed": seed, "banned": [], "fault": "", "kill_at": 0}, folder / ".world.json"
         self.change()
         file = shutil.copy(TESTS / "data" / "accident_task.py", folder)
         classes = {"proposer": "Numbered", "correctness": "Correctness", "novelty": "Novelty"}

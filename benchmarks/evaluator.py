@@ -21,6 +21,10 @@ from .turns import turn
 
 T = TypeVar("T")
 Ask = Callable[[str, str | None], str]  # a prompt, and a model or None, to the reply
+_CHECK_ANSWERS = (
+    "\nIf an answer of the wrong type or shape caused this, ask for it with "
+    "`candidate.array(function, ..., shape=...)`, which makes such a candidate invalid."
+)
 
 
 class TaskError(Exception):
@@ -179,11 +183,8 @@ class Evaluator:
             except (Invalid, CandidateError, SandboxError, TaskError):
                 raise
             except (Exception, SystemExit) as error:
-                raise TaskError(
-                    f"The code of task {task.name!r} raised:\n{user_traceback(error)}\n"
-                    "If an answer of the wrong type or shape caused this, ask for it with "
-                    "`candidate.array(function, ..., shape=...)`, which makes such a candidate invalid."
-                ) from error
+                advice = "" if isinstance(error, OSError | ImportError) else _CHECK_ANSWERS
+                raise TaskError(f"The code of task {task.name!r} raised:\n{user_traceback(error)}{advice}") from error
 
 
 @contextmanager

@@ -53,9 +53,9 @@ class Agenda(Iterator[bool]):
         if out_of_money:
             return Ending(reason="cost", message=f"The run ended at its cap of ${self._settings.max_cost:g}.")
         if self._settings.target is not None or (self._settings.max_time and not limit):
-            return Ending(
-                reason="nodes", message="The run used up its nodes first. To go on, resume with more --nodes."
-            )
+            other = "--max-time" if self._settings.target is None else "--target"
+            message = f"The run used up its nodes before it reached its {other}. To go on, resume with more --nodes."
+            return Ending(reason="nodes", message=message)
         return Ending.of_all_nodes()
 
     def _limit(self) -> Ending | None:

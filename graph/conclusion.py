@@ -103,6 +103,11 @@ def _choice(standings: Standings, best: NodeSummary) -> list[str]:
         lines.append(f"It descends from what was revoked, and may have inherited the fault: {_listed(revoked)}.")
     if first is not best and first.id not in comparisons:
         lines.append(f"Node {first.id} is ahead of it in the search, and awaits confirmation, which a resume gives it.")
+    elif first is not best and comparisons[first.id].verdict == "indistinguishable":
+        lines.append(
+            f"Node {first.id} is ahead of it in the search, with no confirmed gain. "
+            "`cliffguard compare` measures the two side by side."
+        )
     if not best.winner and not best.is_start:
         lines.append(f"It is no winner: {why_no_winner(standings, best)}.")
     if (winner := standings.best_winner()) and winner is not best:

@@ -51,7 +51,6 @@ class OpenedFiles:
         with self.watching():
             yield
         self._made_on_loading, self._loaded_at = self._watch.take("write"), time.time()
-        self._may_change |= self._made_on_loading
         self._known |= set(map(_group, self._made_on_loading))
 
     def keep(self, store: Store) -> None:

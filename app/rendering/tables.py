@@ -83,7 +83,7 @@ def _reviews(entry: NodeSummary) -> str:
     marks = [f"{reviewer} {f'{mark}/5' if mark else 'unreadable'}" for reviewer, mark in entry.marks.items()]
     if marks:
         return f"Reviews: {', '.join(marks)}."
-    return "It has needed no review so far." if entry.review_deferred else ""
+    return "It is reviewed if it comes to lead or breed." if entry.review_deferred else ""
 
 
 def _reason(entry: NodeSummary) -> str:

@@ -65,7 +65,7 @@ def test_a_node_whose_review_was_put_off_is_plainly_scored_and_listed(tmp_path, 
         follow(search(tmp_path, server, quick(), nodes=3, workers=1, strategy=FromTheStart(), check=False).stream())
     lines = capsys.readouterr().out.splitlines()
     assert "[1/4] node 0 zero (start): scored 0.00000" in lines
-    assert "[3/4] node 2 mine (proposer of 0): scored -8.00000. It has needed no review so far." in lines
+    assert "[3/4] node 2 mine (proposer of 0): scored -8.00000. It is reviewed if it comes to lead or breed." in lines
     assert (
         lines[-1] == "[update] node 1 mine (proposer of 0): winner -9.00000. Reviews: correctness 5/5, originality 5/5."
     )

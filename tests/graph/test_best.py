@@ -84,6 +84,7 @@ def test_a_confirmed_node_stays_best_when_later_leaders_are_not(tmp_path):
         search(tmp_path, server, task, nodes=1).run()
         run = Search.resume(tmp_path, task=task, nodes=4).run()
     assert (run.confirmation.number, run.look_at(1).number) == (2, 1)
+    assert "Node 2 is ahead of it in the search, with no confirmed gain" in " ".join(run.conclusion)
     assert_best(run, 1)
 
 

@@ -169,7 +169,7 @@ def test_a_target_ends_the_run_with_its_confirmation(tmp_path, capsys):
         assert "node 3 reached the target of -2" in capsys.readouterr().out
         assert len(run.nodes) == 4
         assert main(["resume", str(tmp_path), "--target", "-99"]) == 0
-        assert "used up its nodes first" in capsys.readouterr().out
+        assert "used up its nodes before it reached its --target" in capsys.readouterr().out
         assert Search.resume(tmp_path, target=None).settings.target is None
     assert (len(run.nodes), run.ending.reason) == (5, "nodes")
 

@@ -14,8 +14,7 @@ RUNS = 200
 
 def confirmed(seed, gain):
     with tempfile.TemporaryDirectory() as folder, noisy_search(folder, seed, gain).run() as run:
-        comparisons = run.confirmation.comparisons if run.confirmation else []
-    return [item.node for item in comparisons if item.verdict == "improvement"]
+        return [id for id, item in run.comparisons.items() if item.verdict == "improvement"]
 
 
 if __name__ == "__main__":
